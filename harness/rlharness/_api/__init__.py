@@ -1,0 +1,1 @@
+"""The functions behind the commands, exported by `rlharness`."""

@@ -1,0 +1,140 @@
+"""Parse the command line, run one command, and print its answer."""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from rlharness._cli.shared import Outcome
+from rlharness_core.errors import UsageError
+from rlharness_core.verdicts import EXIT_ERROR
+
+EXIT_INTERRUPTED = 130
+
+# command -> (its module, with `configure(parser)` and `execute(arguments)`; its line in --help)
+COMMANDS = {
+    "demo": ("demo", "check two refactors and train PPO in a throwaway repository"),
+    "check": ("check", "say whether a change alters what a trainer does"),
+    "bisect": ("bisect", "find the commit that altered what a trainer does"),
+    "run": ("run", "train an experiment's seeds and track them"),
+    "resume": ("resume", "go on with an interrupted run"),
+    "reproduce": ("reproduce", "run a recorded run again and compare it bit for bit"),
+    "compare": ("compare", "say whether one group of runs learns worse than another"),
+    "study": ("study", "search settings with Optuna and test the winner on fresh seeds"),
+    "report": ("report", "write a report on stored runs, checks or log files"),
+    "import": ("import_runs", "store other tools' logs as runs"),
+    "list": ("list_runs", "list what is stored"),
+    "ui": ("ui", "open the store in MLflow's web interface"),
+    "verify-trainer": ("verify_trainer", "test that a trainer keeps the protocol's promises"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    """Only the chosen command's module is imported, which keeps `--help` instant."""
+    parser = _Parser(prog="rlharness", description="Did my change alter what this trainer does?")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = import_module(f"rlharness._cli.{module_name}")
+            module.configure(command)
+            command.add_argument("--json", action="store_true", help="print one JSON object")
+            command.set_defaults(execute=module.execute)
+    return parser
+
+
+def _repeat_set_flags(words: Sequence[str]) -> list[str]:
+    """Read `--set a=1 b=2` as `--set a=1 --set b=2`, without swallowing the experiment after it."""
+    flags = ("--set", "--base-set", "--head-set")
+    repeated: list[str] = []
+    for word in words:
+        if len(repeated) > 1 and repeated[-2] in flags and re.match(r"[\w.]+=", word):
+            repeated.append(repeated[-2])
+        repeated.append(word)
+    return repeated
+
+
+def _execute(own_words: list[str], user_command: list[str]) -> Outcome:
+    parser = _parser(own_words[0] if own_words else None)
+    arguments = parser.parse_args(_repeat_set_flags(own_words))
+    if arguments.version:
+        version = import_module("importlib.metadata").version("rlharness")
+        return Outcome(f"rlharness {version}", {"version": version})
+    if arguments.subcommand is None:
+        return Outcome(parser.format_help().rstrip(), {}, EXIT_ERROR)
+    # A command that takes `-- COMMAND` says so by a default for `command`.
+    if user_command and not hasattr(arguments, "command"):
+        raise UsageError(f"`rlharness {arguments.subcommand}` takes no command after `--`")
+    arguments.command = user_command
+    with _stdout_to_stderr():
+        outcome: Outcome = arguments.execute(arguments)
+    return outcome
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep stdout for the answer, whatever trainers, libraries and child processes print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _json_ready(value: Any) -> Any:
+    """Strict JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {str(key): _json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_ready(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _json_ready(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _failure(message: str, exit_code: int) -> Outcome:
+    print(f"rlharness: {message}", file=sys.stderr)
+    return Outcome("", {"verdict": "error", "passed": False, "error": message}, exit_code)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    # SIGTERM unwinds as Ctrl-C does, so that children end and checkpoints are kept.
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        outcome = _execute(words[:split], words[split + 1 :])
+    except (UsageError, OSError) as error:
+        outcome = _failure(str(error), EXIT_ERROR)
+    except KeyboardInterrupt as interrupt:
+        outcome = _failure(str(interrupt) or "interrupted", EXIT_INTERRUPTED)
+    except Exception as error:  # Python's own exit code, 1, would read as a verdict.
+        traceback.print_exc()
+        outcome = _failure(f"unexpected {type(error).__name__}: {error}", EXIT_ERROR)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+    if "--json" in words[:split]:
+        print(json.dumps(_json_ready(outcome.data), default=str, indent=2))
+    elif outcome.text:
+        print(outcome.text)
+    return outcome.exit_code

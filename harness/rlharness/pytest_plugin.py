@@ -1,0 +1,1 @@
+"""Run rlharness checks from pytest."""

@@ -1,0 +1,1 @@
+"""Experiments, running, tracking, the probe, checks and statistics. Not public."""

@@ -1,0 +1,1 @@
+"""Comparing two revisions of a trainer."""

@@ -1,0 +1,69 @@
+"""What a check is asked to compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlharness_core.verdicts import Requirement
+
+if TYPE_CHECKING:
+    from rlharness_core.experiments.experiment import Experiment
+
+DEFAULT_OPTIMIZER_STEPS = 2000
+DEFAULT_TIMEOUT_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    """The options of one check. Their meaning is documented on `rlharness.check`."""
+
+    experiment: str | Path | None = None
+    command: tuple[str, ...] = ()
+    name: str | None = None
+    base: str = "HEAD"
+    head: str | None = None
+    require: Requirement = "rounding"
+    seeds: tuple[int, ...] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    base_settings: Mapping[str, Any] = field(default_factory=dict)
+    head_settings: Mapping[str, Any] = field(default_factory=dict)
+    base_command: tuple[str, ...] = ()
+    base_python: str | None = None
+    head_python: str | None = None
+    source_roots: tuple[str, ...] = ()
+    require_exercised: bool = False
+    max_episode_steps: int | None = None
+    optimizer_steps: int = DEFAULT_OPTIMIZER_STEPS
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+    cache: bool = True
+    # For `no-worse`. None leaves the choice to the test over seeds.
+    envs: tuple[str, ...] = ()
+    metric: str | None = None
+    lower_is_better: bool = False
+    margin: str | float | None = None
+    max_seeds: int | None = None
+    jobs: int | None = None
+    cluster: str | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    """One revision, exported and ready to run. It has an experiment or a command."""
+
+    label: str
+    """`base` or `head`."""
+    revision: str
+    commit: str | None
+    tree: Path
+    """The export."""
+    source_roots: tuple[str, ...]
+    """Folders to import from, relative to `tree`."""
+    folder: str
+    """Where the user stands, relative to `tree`: a command starts there."""
+    python: str | None
+    """The interpreter that the user asked for on this side."""
+    experiment: "Experiment | None" = None
+    """With this side's settings applied, at full length."""
+    command: tuple[str, ...] = ()
+    """With settings filled in. `{seed}` and `{out}` are left, and paths are relative."""

@@ -1,0 +1,129 @@
+"""What a check found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from rlharness_core.verdicts import Requirement, Verdict
+
+if TYPE_CHECKING:
+    from rlharness_core.stats.comparison import Comparison
+
+Signal = Literal[
+    "initial_parameters",
+    "observation",
+    "action",
+    "reward",
+    "termination",
+    "gradient",
+    "hyperparameter",
+    "parameters",
+    "metric",
+    "length",
+]
+
+
+@dataclass(frozen=True)
+class FileLines:
+    """Lines of one file, numbered as in the head, with its path from the repository's root."""
+
+    file: str
+    lines: tuple[int, ...]
+
+    def __str__(self) -> str:
+        """For example `ppo/returns.py:12-14,31`."""
+        starts = [line for line in self.lines if line - 1 not in self.lines]
+        ends = [line for line in self.lines if line + 1 not in self.lines]
+        spans = (f"{a}" if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
+        return f"{self.file}:{','.join(spans)}"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first place where the two sides differ."""
+
+    signal: Signal
+    index: int
+    """The number of the optimizer step or environment step, from 1; 0 before the first."""
+    detail: str
+    where: str = ""
+    """The place in words: `optimizer step 1 (env step 512)`."""
+    seed: int | None = None
+    parameter: str | None = None
+    size: float | None = None
+    """The relative error, where a replay measured it."""
+    same_until: str = ""
+    changed_lines: tuple[FileLines, ...] = ()
+    """The changed lines that had run by then."""
+
+
+@dataclass(frozen=True)
+class CheckWarning:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How far the head was from the base when each step began from the base's state."""
+
+    tolerance: float
+    largest_error: float
+    errors: Mapping[str, tuple[tuple[int, float], ...]] = field(default_factory=dict)
+    """For each signal, (optimizer step, largest relative error since the point before)."""
+    explained_steps: tuple[int, ...] = ()
+    """Optimizer steps at which a value on a threshold was shown to have flipped by rounding."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What the probe saw of the head, summed over seeds."""
+
+    optimizer_steps: int = 0
+    env_steps: int = 0
+    episode_ends: int = 0
+    time_limits: int = 0
+    cut_short: bool = False
+    """Whether the run was stopped at the budget before its own end."""
+
+
+@dataclass(frozen=True)
+class SideInfo:
+    """One side of a check."""
+
+    revision: str
+    """As the user named it, or `working tree`."""
+    commit: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    packages: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A verdict and its evidence."""
+
+    name: str
+    verdict: Verdict
+    passed: bool
+    require: Requirement
+    summary: str
+    """The verdict's reason, in one sentence."""
+    base: SideInfo
+    head: SideInfo
+    command: str
+    """The shell command that repeats the check."""
+    seeds: tuple[int, ...] = ()
+    first_divergence: Divergence | None = None
+    replay: Replay | None = None
+    comparison: "Comparison | None" = None
+    unexercised: tuple[FileLines, ...] = ()
+    warnings: tuple[CheckWarning, ...] = ()
+    observed: Observed = field(default_factory=Observed)
+    advice: str = ""
+    """What to do next."""
+    output: str = ""
+    """For `error`: the end of what the failed side printed."""
+    diff: str = ""
+    report: Path | None = None
+    run_id: str | None = None

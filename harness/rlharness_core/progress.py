@@ -1,0 +1,46 @@
+"""Progress on stderr: a bar with time left on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+PLAIN_LINE_EVERY_SECONDS = 10.0
+
+
+def note(message: str) -> None:
+    """Print one line for the person who is waiting, above any bar."""
+    tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """Counts towards `total`. Use it as a context manager."""
+
+    def __init__(self, description: str, total: int, unit: str) -> None:
+        self._description, self._total, self._unit = description, total, unit
+        self._done = 0
+        self._started = self._printed = time.monotonic()
+        self._bar = None
+        if sys.stderr.isatty():
+            self._bar = tqdm(
+                desc=description, total=total, unit=f" {unit}", unit_scale=total > 999, leave=False
+            )
+
+    def advance(self, amount: int = 1) -> None:
+        self._done += amount
+        now = time.monotonic()
+        if self._bar is not None:
+            self._bar.update(amount)
+        elif self._done and now - self._printed >= PLAIN_LINE_EVERY_SECONDS:
+            self._printed = now
+            left = (now - self._started) * max(self._total - self._done, 0) / self._done
+            counts = f"{self._done:,} of {self._total:,} {self._unit}"
+            note(f"{self._description}: {counts}, {tqdm.format_interval(left)} left")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""HTML, Markdown and CSV from results. Not public."""

@@ -1,0 +1,1 @@
+"""Optuna studies over experiments and commands. Not public."""

@@ -1,0 +1,1 @@
+"""PPO and batched policy gradient, plugged into the harness as any other trainer is."""
