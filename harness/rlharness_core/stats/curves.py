@@ -1,0 +1,97 @@
+"""Learning curves as functions of environment steps.
+
+A curve is the straight lines between its finite points, level before the first and after the
+last. Every figure is an integral of that function, so none depends on how often a run logged.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlharness_core.histories import Curve
+
+FINAL_SHARE = 0.1
+"""The final return is the mean over this last share of the environment steps."""
+OVERFLOW = 1e100
+"""Larger values count as infinite: MLflow stores infinity as the largest float."""
+
+
+def finite_part(curve: Curve) -> Curve:
+    """The curve without its NaN and infinite points."""
+    finite = np.abs(curve.values) < OVERFLOW
+    return curve if finite.all() else Curve(curve.env_steps[finite], curve.values[finite])
+
+
+def has_diverged(curve: Curve) -> bool:
+    """Whether the curve reaches infinity, or turns NaN for good.
+
+    Many scripts log NaN when no episode has ended. So NaN at the end is divergence only if it
+    lasts longer than any gap that the curve came back from.
+    """
+    if (np.abs(curve.values) >= OVERFLOW).any():
+        return True
+    finite_at = np.flatnonzero(~np.isnan(curve.values))
+    if not finite_at.size:
+        return bool(curve.values.size)
+    longest_gap = np.diff(finite_at).max(initial=1) - 1
+    return bool(curve.values.size - 1 - finite_at[-1] > longest_gap)
+
+
+def mean_between(curve: Curve, first_env_step: float, last_env_step: float) -> float:
+    """∫ₐᵇ f(s) ds / (b − a), or f(b) where a ≥ b. NaN for a curve with no finite point."""
+    curve = finite_part(curve)
+    if not curve.values.size:
+        return float("nan")
+    if first_env_step >= last_env_step:
+        return float(np.interp(last_env_step, curve.env_steps, curve.values))
+    return float(_window_means(curve, np.array([first_env_step, last_env_step], float))[0])
+
+
+def area_under_curve(
+    curve: Curve, last_env_step: float | None = None, first_env_step: float = 0
+) -> float:
+    """The area divided by its width, so in the metric's units. By default to the curve's end."""
+    return mean_between(curve, first_env_step, _end(curve, last_env_step))
+
+
+def final_return(
+    curve: Curve, last_env_step: float | None = None, first_env_step: float = 0
+) -> float:
+    """The mean over the last tenth of the way to `last_env_step`, by default the curve's end."""
+    last = _end(curve, last_env_step)
+    return mean_between(curve, last - FINAL_SHARE * (last - first_env_step), last)
+
+
+def align(curves: Sequence[Curve], env_steps: ArrayLike) -> NDArray[np.float64]:
+    """The curves on one rising grid, shaped [curves, grid]; NaN where a curve has ended.
+
+    Each value is the mean over the stretch that is nearest to its grid point, so a dense, noisy
+    curve is averaged rather than sampled.
+    """
+    grid = np.asarray(env_steps, dtype=np.float64)
+    edges = np.concatenate([grid[:1], (grid[1:] + grid[:-1]) / 2, grid[-1:]])
+    aligned = np.full((len(curves), grid.size), np.nan)
+    for row, curve in zip(aligned, map(finite_part, curves), strict=True):
+        if curve.values.size:
+            row[:] = _window_means(curve, edges)
+            row[edges[:-1] > curve.env_steps[-1]] = np.nan
+    return aligned
+
+
+def _end(curve: Curve, last_env_step: float | None) -> float:
+    return float(curve.env_steps.max(initial=0)) if last_env_step is None else last_env_step
+
+
+def _window_means(curve: Curve, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The mean between each two neighbouring edges, by the trapezoid rule, which is exact here."""
+    inside = (curve.env_steps > edges[0]) & (curve.env_steps < edges[-1])
+    knots = np.union1d(edges, curve.env_steps[inside])
+    heights = np.interp(knots, curve.env_steps, curve.values)
+    # Integrating the distance from the first height keeps a level curve exactly level.
+    rises = heights - heights[0]
+    areas = np.concatenate([[0.0], np.cumsum(np.diff(knots) * (rises[1:] + rises[:-1]) / 2)])
+    at = np.searchsorted(knots, edges)
+    widths = np.diff(edges)
+    means = np.divide(np.diff(areas[at]), widths, out=rises[at[1:]], where=widths > 0)
+    return np.asarray(heights[0] + means)

@@ -1,0 +1,100 @@
+"""Summaries of scores over seeds, with their intervals. They describe; `bounds` decides."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+CONFIDENCE = 0.95
+BOOTSTRAP_RESAMPLES = 10_000
+_RESAMPLED_VALUES_AT_ONCE = 1_000_000
+
+
+class Estimate(NamedTuple):
+    """A figure and its interval. The ends are NaN where one seed is all there is."""
+
+    value: float
+    low: float
+    high: float
+
+
+def mean_interval(scores: ArrayLike, confidence: float = CONFIDENCE) -> Estimate:
+    """Student's interval: x̄ ± t(n − 1) · s / √n."""
+    column = np.asarray(scores, dtype=np.float64).reshape(-1, 1)
+    return Estimate(*(float(part[0]) for part in mean_band(column, confidence)))
+
+
+def mean_band(
+    aligned: NDArray[np.float64], confidence: float = CONFIDENCE
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """(mean, low, high): `mean_interval` of each column of [seeds, points], leaving NaN out."""
+    present = ~np.isnan(aligned)
+    counts = present.sum(axis=0).astype(np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = aligned.sum(axis=0, where=present) / counts
+        variance = np.square(aligned - mean).sum(axis=0, where=present) / (counts - 1)
+        half_width = special.stdtrit(counts - 1, (1 + confidence) / 2) * np.sqrt(variance / counts)
+    return mean, mean - half_width, mean + half_width
+
+
+def interquartile_mean(scores: ArrayLike) -> float:
+    """The mean without the lowest and the highest ⌊n / 4⌋ scores."""
+    return float(_middle_means(np.asarray(scores, dtype=np.float64).reshape(1, -1))[0])
+
+
+def interquartile_mean_interval(
+    scores_by_env: Sequence[ArrayLike], confidence: float = CONFIDENCE
+) -> Estimate:
+    """The interquartile mean of all scores, with a percentile bootstrap within each environment.
+
+    The resampling is seeded, and does not depend on the order of the seeds.
+    """
+    strata = [np.sort(np.asarray(scores, dtype=np.float64)) for scores in scores_by_env]
+    value = interquartile_mean(np.concatenate(strata))
+    if min(stratum.size for stratum in strata) < 2:
+        return Estimate(value, np.nan, np.nan)
+    generator = np.random.default_rng(0)
+    at_once = max(1, _RESAMPLED_VALUES_AT_ONCE // sum(stratum.size for stratum in strata))
+    means = []
+    for done in range(0, BOOTSTRAP_RESAMPLES, at_once):
+        count = min(at_once, BOOTSTRAP_RESAMPLES - done)
+        drawn = [generator.choice(stratum, (count, stratum.size)) for stratum in strata]
+        means.append(_middle_means(np.hstack(drawn)))
+    low, high = np.quantile(np.concatenate(means), [(1 - confidence) / 2, (1 + confidence) / 2])
+    return Estimate(value, float(low), float(high))
+
+
+def probability_of_improvement(
+    pairs: Sequence[tuple[ArrayLike, ArrayLike]], confidence: float = CONFIDENCE
+) -> Estimate:
+    """θ = P(candidate > base) + ½ P(candidate = base), averaged over (base, candidate) pairs.
+
+    The interval holds every θ with |θ̂ − θ| ≤ z √V(θ), where for m and n seeds and N = (m + n) / 2
+
+        V(θ) = θ (1 − θ) / (m n) · (1 + (N − 1) ((1 − θ) / (2 − θ) + θ / (1 + θ)))
+
+    This is Newcombe's score interval. Unlike a bootstrap's, it does not shrink to a point when a
+    few seeds of one side all beat the other's.
+    """
+    grid = np.linspace(0, 1, 10_001)
+    shape = (1 - grid) / (2 - grid) + grid / (1 + grid)
+    shares, variance = [], np.zeros_like(grid)
+    for base_scores, candidate_scores in pairs:
+        base, candidate = np.sort(base_scores), np.asarray(candidate_scores)
+        beaten = np.searchsorted(base, candidate, "left") + np.searchsorted(
+            base, candidate, "right"
+        )
+        shares.append(beaten.mean() / (2 * base.size))
+        seeds = (base.size + candidate.size) / 2
+        variance += grid * (1 - grid) * (1 + (seeds - 1) * shape) / (base.size * candidate.size)
+    value = float(np.mean(shares))
+    half_width = special.ndtri((1 + confidence) / 2) * np.sqrt(variance) / len(pairs)
+    inside = grid[np.abs(grid - value) <= half_width]
+    return Estimate(value, float(inside.min(initial=value)), float(inside.max(initial=value)))
+
+
+def _middle_means(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    cut = rows.shape[1] // 4
+    return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))
