@@ -1,0 +1,140 @@
+"""What a report says, apart from the format that it is written in.
+
+Every string here is plain text. The formats escape it, so no caller has to.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Tone = Literal["pass", "fail", "unsure", "neutral"]
+
+
+@dataclass(frozen=True)
+class Mono:
+    """A name, key or value, set in a fixed-width font."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Badge:
+    """A word that stands out, such as a verdict in a table."""
+
+    text: str
+    tone: Tone = "neutral"
+
+
+Span: TypeAlias = str | Mono | Badge
+Inline: TypeAlias = Span | tuple[Span, ...]
+Cell: TypeAlias = Inline | float | None
+"""Numbers are rounded on a page and exact in CSV. None is an empty cell."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a page opens with: one word, its reason in a sentence, and a line of context."""
+
+    word: str
+    sentence: Inline
+    tone: Tone = "neutral"
+    context: Inline = ""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: Inline
+    level: Literal[2, 3] = 2
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph. A quiet one explains how to read what stands above it."""
+
+    text: Inline
+    quiet: bool = False
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Inline]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values, one a line."""
+
+    items: Sequence[tuple[str, Cell]]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Inline]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text whose lines and spaces matter. The language `diff` is coloured."""
+
+    text: str
+    language: Literal["text", "sh", "diff", "toml"] = "text"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A picture from `plots.figure`. Neighbouring figures share a row where there is room."""
+
+    name: str
+    """Names the image file of a Markdown report."""
+    description: str
+    """Read out in place of the picture."""
+    png: bytes
+    width: int
+    height: int
+    """In CSS pixels, as is the width."""
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Details:
+    """Blocks that are folded away until the reader asks for them."""
+
+    summary: str
+    blocks: Sequence["Block"]
+
+
+Block: TypeAlias = Heading | Text | Bullets | Facts | Table | Code | Figure | Details
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    verdict: Verdict
+    blocks: Sequence[Block]
+    numbers: Table
+    """The page as CSV: one tidy table."""
+
+
+def spans(inline: Inline) -> tuple[Span, ...]:
+    return inline if isinstance(inline, tuple) else (inline,)
+
+
+def plain(inline: Inline) -> str:
+    """The text alone."""
+    return "".join(span if isinstance(span, str) else span.text for span in spans(inline))
+
+
+def figures(blocks: Sequence[Block]) -> Iterator[Figure]:
+    """Every figure in reading order, folded or not."""
+    for block in blocks:
+        if isinstance(block, Figure):
+            yield block
+        elif isinstance(block, Details):
+            yield from figures(block.blocks)
+
+
+def tone_of(verdict: str, passed: bool) -> Tone:
+    if verdict == "inconclusive":
+        return "unsure"
+    return "pass" if passed else "fail"

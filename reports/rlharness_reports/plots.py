@@ -1,0 +1,121 @@
+"""Figures in one style, sized to stay readable on a phone. Importing this imports Matplotlib."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+
+import matplotlib.figure
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
+
+from rlharness_reports.formats.text import printable
+from rlharness_reports.page import Figure
+from rlharness_reports.wording import number
+
+# Okabe and Ito's palette, which readers with any common colour blindness tell apart.
+BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+ORANGE, SKY, BLACK = "#E69F00", "#56B4E9", "#000000"
+COLOURS = (BLUE, ORANGE, GREEN, PURPLE, VERMILION, SKY, BLACK)
+COLOUR_MAP = "cividis"
+INK, GREY = "#1C2330", "#566070"
+
+WIDTH_INCHES = 4.8
+_CSS_PIXELS_PER_INCH = 100
+_DOTS_PER_INCH = 160
+_DASHES = ("-", "--", "-.", ":")
+_STYLE = {
+    "font.size": 10.5,
+    "text.parse_math": False,
+    "text.color": INK,
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": GREY,
+    "axes.edgecolor": "#AAB2BD",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.unicode_minus": False,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "grid.color": "#E9ECF0",
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "image.cmap": COLOUR_MAP,
+    "legend.frameon": False,
+    "legend.fontsize": 10,
+    "legend.columnspacing": 1.2,
+    "legend.borderaxespad": 0.1,
+}
+
+
+def figure(
+    name: str,
+    description: str,
+    draw: Callable[[Axes], None],
+    *,
+    caption: str = "",
+    height_inches: float = 3.3,
+) -> Figure:
+    """Call `draw` on fresh axes. Neither pyplot nor the user's Matplotlib settings take part."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A name in a script that the font lacks still stands in full in the page's text.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        sheet = matplotlib.figure.Figure(
+            figsize=(WIDTH_INCHES, height_inches), dpi=_DOTS_PER_INCH, layout="constrained"
+        )
+        canvas = FigureCanvasAgg(sheet)
+        draw(sheet.add_subplot())
+        canvas.draw()
+    picture = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
+    png = io.BytesIO()
+    # A palette makes the file a third of the size.
+    picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "PNG")
+    width, height = (round(side * _CSS_PIXELS_PER_INCH) for side in (WIDTH_INCHES, height_inches))
+    return Figure(name, description, png.getvalue(), width, height, caption)
+
+
+def line_style(index: int) -> dict[str, str]:
+    """The colour and dashes of the `index`th series. Neighbours differ in both."""
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def label(text: str, most_characters: int = 40) -> str:
+    """A user's text on one short line. Names tend to differ at their ends, so the middle goes."""
+    text = " ".join(printable(text).split())
+    if len(text) <= most_characters:
+        return text
+    kept = (most_characters - 1) // 2
+    return f"{text[:kept]}…{text[-kept:]}"
+
+
+def title(axes: Axes, text: str) -> None:
+    axes.set_title(textwrap.fill(label(text, 72), 38))
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+    """A legend below the axes, where it covers no data."""
+    # The space keeps Matplotlib from dropping a name that starts with an underscore.
+    names = [f" {label(name)}" for _, name in entries]
+    columns = max(1, min(len(names), 54 // (max(map(len, names)) + 6)))
+    handles = [handle for handle, _ in entries]
+    axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, handletextpad=0.2)
+
+
+def count_ticks(axis: Axis) -> None:
+    """Ticks for a count of steps: 0, 25k, 50k, 1.5M."""
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True, min_n_ticks=1))
+    axis.set_major_formatter(FuncFormatter(_short_count))
+
+
+def _short_count(value: float, _position: int) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return number(value)

@@ -1,0 +1,60 @@
+"""Numbers and sentences as a page shows them."""
+
+import math
+import re
+
+from rlharness_reports.page import Mono, Span
+
+MISSING = "–"
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    """Whole numbers in full, others to four significant digits: `12,288`, `487.3`, `3.1e-5`."""
+    if value is None:
+        return MISSING
+    if math.isnan(value):
+        return "NaN"
+    size = abs(value)
+    if math.isinf(size):
+        digits = "∞"
+    elif size == 0 or 1000 <= size < 1e12:
+        digits = f"{size:,.0f}"
+    elif 1e-3 <= size < 1000:
+        digits = f"{size:.4g}"
+    else:
+        digits = scientific(size)
+    return ("-" if value < 0 else "+" if signed and value > 0 else "") + digits
+
+
+def scientific(value: float) -> str:
+    """Up to three significant digits, without padding: `1e-4`, `3.12e-2`."""
+    if value == 0 or not math.isfinite(value):
+        return number(value)
+    mantissa, exponent = f"{value:.2e}".split("e")
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+
+def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:
+    """For example `-3.2 to +4.1`."""
+    if low is None or high is None or math.isnan(low) or math.isnan(high):
+        return MISSING
+    return f"{number(low, signed=signed)} to {number(high, signed=signed)}"
+
+
+def count(amount: int, noun: str) -> str:
+    """For example `1 seed` or `2,048 optimizer steps`."""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def prose(message: str) -> tuple[Span, ...]:
+    """A message written for the terminal, with its `quoted commands` set as code."""
+    parts = re.split(r"`([^`\n]+)`", message)
+    return tuple(Mono(part) if index % 2 else part for index, part in enumerate(parts) if part)
+
+
+def sentence(message: str) -> str:
+    """The message with a full stop, and with a capital unless it opens with an identifier."""
+    message = message.strip()
+    if re.match(r"[a-z]+[ ,]", message):
+        message = message[0].upper() + message[1:]
+    return message if not message or message.endswith((".", "?", "!")) else f"{message}."

@@ -1,0 +1,105 @@
+"""Put a page on disk, in the format that the file's suffix names."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+from uuid import uuid4
+
+from rlharness_core.errors import UsageError
+from rlharness_reports.formats.csv import render_csv
+from rlharness_reports.formats.html import render_html
+from rlharness_reports.formats.markdown import render_markdown
+from rlharness_reports.page import Figure, Page, figures
+
+_FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".markdown": "md", ".csv": "csv"}
+STORED_STEM = "report"
+
+
+def format_of(path: Path) -> str:
+    """`html`, `md` or `csv`. Call it early, to refuse a bad path before any work is done."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; name a file, such as {path / 'report.html'}")
+    if path.suffix.lower() not in _FORMATS:
+        raise UsageError(f"cannot tell a report's format from {path}; end it in .html, .md or .csv")
+    return _FORMATS[path.suffix.lower()]
+
+
+def write_page(page: Page, path: Path) -> tuple[Path, ...]:
+    """Write the page, and return the files: `path` first, then the images of a Markdown page."""
+    chosen = format_of(path)
+    if chosen != "md":
+        text = render_html(page) if chosen == "html" else render_csv(page.numbers)
+        return _write({path: text.encode()})
+    names = _image_names(page)
+    folder = _image_folder(path)
+    links = {figure: quote(f"{folder.name}/{name}") for figure, name in names.items()}
+    images = {folder / name: figure.png for figure, name in names.items()}
+    return _write({path: render_markdown(page, links).encode(), **images})
+
+
+def write_every_format(page: Page, folder: Path) -> dict[str, Path]:
+    """Write `report.html`, `report.md` with its images, and `report.csv`, to be stored by name."""
+    paths = (folder / f"{STORED_STEM}.{suffix}" for suffix in ("html", "md", "csv"))
+    written = (file for path in paths for file in write_page(page, path))
+    return {file.relative_to(folder).as_posix(): file for file in written}
+
+
+def copy_stored(files: Mapping[str, Path], path: Path) -> tuple[Path, ...]:
+    """Give back one format of what `write_every_format` wrote, under a new name."""
+    chosen = format_of(path)
+    source = files.get(f"{STORED_STEM}.{chosen}")
+    if source is None:
+        stored = [f".{kind}" for kind in ("html", "md", "csv") if f"{STORED_STEM}.{kind}" in files]
+        fix = f"use {' or '.join(stored)}" if stored else "run its command again"
+        raise UsageError(f"no .{chosen} report was stored with that record; {fix}")
+    if chosen != "md":
+        return _write({path: source.read_bytes()})
+    old, new = _image_folder(Path(source.name)).name, _image_folder(path)
+    text = re.sub(
+        rf"^(!\[.*\]\(){old}/",
+        lambda image: f"{image[1]}{quote(new.name)}/",
+        source.read_text(encoding="utf-8"),
+        flags=re.MULTILINE,
+    )
+    images = {
+        new / Path(name).name: file.read_bytes()
+        for name, file in files.items()
+        if name.startswith(f"{old}/")
+    }
+    return _write({path: text.encode(), **images})
+
+
+def file_stem(name: str) -> str:
+    """A name of any kind, reduced to what every file system and link accepts."""
+    return "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:60].strip("-") or "unnamed"
+
+
+def _image_folder(path: Path) -> Path:
+    return path.with_name(f"{path.stem}_files")
+
+
+def _image_names(page: Page) -> dict[Figure, str]:
+    names: dict[Figure, str] = {}
+    for position, figure in enumerate(figures(page.blocks), start=1):
+        name = f"{file_stem(figure.name)}.png"
+        names.setdefault(figure, name if name not in names.values() else f"{position}_{name}")
+    return names
+
+
+def _write(contents: Mapping[Path, bytes]) -> tuple[Path, ...]:
+    """Each file appears whole or not at all, and a page only after its images."""
+    for path, content in reversed(list(contents.items())):
+        draft = path.with_name(f".{uuid4().hex}.part")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(content)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise UsageError(f"cannot write {path}: {reason}; choose another place") from error
+    return tuple(contents)
