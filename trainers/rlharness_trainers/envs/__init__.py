@@ -1,0 +1,1 @@
+"""Environments for the trainers: making them, stepping many at once, and restoring them."""
