@@ -1,0 +1,1 @@
+"""What to train: experiment files, presets, overrides and their validation."""

@@ -1,0 +1,1 @@
+"""Turning experiments into jobs, and running those on local workers or a cluster."""

@@ -1,0 +1,1 @@
+"""Storing runs, checks and studies in MLflow."""
