@@ -17,7 +17,7 @@ def number(value: float | None, *, signed: bool = False) -> str:
     size = abs(value)
     if math.isinf(size):
         digits = "∞"
-    elif size == 0 or 1000 <= size < 1e12:
+    elif size == 0 or 999.95 <= size < 1e12:
         digits = f"{size:,.0f}"
     elif 1e-3 <= size < 1000:
         digits = f"{size:.4g}"
