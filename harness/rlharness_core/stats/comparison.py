@@ -46,7 +46,7 @@ class ComparisonRow:
     limit: float
     """The margin as a difference: `-margin`, or `+margin` where lower is better."""
     probability_of_improvement: Estimate
-    """That a seed of the candidate beats one of the base. The intervals of all rows hold at once."""
+    """That a candidate's seed beats a base's. The intervals of all rows hold at once."""
     base: SideSummary
     candidate: SideSummary
     env_steps: tuple[int, int]

@@ -55,12 +55,10 @@ def area_under_curve(
     return mean_between(curve, first_env_step, _end(curve, last_env_step))
 
 
-def final_return(
-    curve: Curve, last_env_step: float | None = None, first_env_step: float = 0
-) -> float:
+def final_return(curve: Curve, last_env_step: float | None = None) -> float:
     """The mean over the last tenth of the way to `last_env_step`, by default the curve's end."""
     last = _end(curve, last_env_step)
-    return mean_between(curve, last - FINAL_SHARE * (last - first_env_step), last)
+    return mean_between(curve, (1 - FINAL_SHARE) * last, last)
 
 
 def align(curves: Sequence[Curve], env_steps: ArrayLike) -> NDArray[np.float64]:

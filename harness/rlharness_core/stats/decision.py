@@ -1,0 +1,148 @@
+"""The rule that turns the scores of two sides into verdicts. Higher is better throughout."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlharness_core.stats.bounds import Sample, lower_bound, upper_bound
+from rlharness_core.stats.comparison import Criterion
+from rlharness_core.stats.looks import MIN_SEEDS
+from rlharness_core.stats.margins import Margin
+from rlharness_core.verdicts import Verdict
+
+Scores = NDArray[np.float64]
+
+UNSEEN_START_MARGINS = 10
+"""Where the curves do not show an untrained policy, a collapse costs at least this many margins."""
+_WORST_FIRST: tuple[Verdict, ...] = ("error", "regressed", "inconclusive", "better", "no-worse")
+_FOUR_TIMES_IN_FIVE = 0.84
+_SEED_COUNTS = (
+    *range(MIN_SEEDS, 20),
+    *range(20, 100, 5),
+    *(digits * scale for scale in (10, 100, 1000) for digits in range(10, 100)),
+)
+
+
+@dataclass(frozen=True)
+class SideScores:
+    """One side in one environment: a number for each seed, NaN where it collapsed."""
+
+    by_criterion: Mapping[Criterion, Scores]
+    start: Scores | None = None
+    """For the base: the first value that each run logged."""
+    cut_short: NDArray[np.bool_] | None = None
+    """For the candidate: the runs whose end is unknown."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the base sets for both criteria."""
+
+    start: float
+    gain: float
+    margin: float
+    collapse: float
+    """The score of a seed that has learned nothing."""
+    trend: int
+    """1 if the base clearly improves as it trains, -1 if it clearly worsens, else 0."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One criterion's verdict, with the scores that it rests on."""
+
+    verdict: Verdict
+    difference: float
+    low: float
+    high: float
+    base: Scores
+    candidate: Scores
+    seeds_needed: int | None
+
+
+def measure_scale(base: SideScores, margin: Margin, logged_from_start: bool = True) -> Scale:
+    """gain = mean(final − start) over the base's seeds, where a collapsed seed gains nothing."""
+    final = base.by_criterion["final"]
+    sound = ~np.isnan(final)
+    if base.start is None or not sound.any():
+        return Scale(math.nan, 0.0, margin.in_units(0.0), math.inf, 0)
+    gains = Sample.of(np.where(sound, final - base.start, 0.0))
+    clear = gains.seeds > 1 and abs(gains.mean) > 3 * math.sqrt(gains.variance_of_mean)
+    trend = int(np.sign(gains.mean)) if clear else 0
+    in_units = margin.in_units(gains.mean)
+    collapse = start = float(base.start[sound].mean())
+    if not (logged_from_start and trend > 0):
+        deep = float(final[sound].mean()) - UNSEEN_START_MARGINS * in_units
+        never_negative = min(base.start[sound].min(), final[sound].min()) > 0
+        collapse = min(start, max(deep, 0.0) if never_negative else deep)
+    return Scale(start, gains.mean, in_units, collapse, trend)
+
+
+def decide(
+    base: SideScores,
+    candidate: SideScores,
+    criterion: Criterion,
+    scale: Scale,
+    alpha: float,
+    rows: int,
+    alpha_with: Callable[[int], float] | None = None,
+) -> Decision:
+    """Judge one of `rows` criteria and environments.
+
+        regressed   upper(α / rows) < 0  and  difference < −margin
+        better      lower(α / rows) > 0
+        no-worse    lower(α) > −margin
+
+    A pass needs every row, so one bad row alone must slip through for a false one, and α is not
+    divided. Any one row can claim `regressed` or `better`, so there it is. `alpha_with(seeds)` is
+    the α that a larger test would have; given that, `seeds_needed` is estimated.
+    """
+    base_seeds = base.by_criterion[criterion].size
+    both = np.concatenate([base.by_criterion[criterion], candidate.by_criterion[criterion]])
+    worst = float(np.nanmin(both, initial=scale.collapse))
+    worst = worst if math.isfinite(worst) else 0.0
+    best = float(np.nanmax(both, initial=worst))
+    base_scores, scores = np.split(np.where(np.isnan(both), worst, both), [base_seeds])
+    reference, hoped = Sample.of(base_scores), Sample.of(scores)
+    feared = hoped
+    if candidate.cut_short is not None:
+        feared = Sample.of(np.where(candidate.cut_short, worst, scores))
+    difference = hoped.mean - reference.mean
+    low = lower_bound(reference, feared, worst, best, alpha)
+    high = upper_bound(reference, hoped, alpha / rows)
+
+    verdict: Verdict = "inconclusive"
+    if min(reference.seeds, hoped.seeds) >= MIN_SEEDS:
+        if high < 0 and difference < -scale.margin:
+            verdict = "regressed"
+        elif low > 0 and lower_bound(reference, feared, worst, best, alpha / rows) > 0:
+            verdict = "better"
+        elif low > -scale.margin:
+            verdict = "no-worse"
+
+    def would_decide(seeds: int) -> bool:
+        """Whether that many seeds like these would give a verdict about four times in five."""
+        assert alpha_with is not None
+        old, new, low_new = (
+            side._replace(seeds=max(seeds, side.seeds)) for side in (reference, hoped, feared)
+        )
+        luck = _FOUR_TIMES_IN_FIVE * math.sqrt(old.variance_of_mean + new.variance_of_mean)
+        if difference < -scale.margin:
+            return upper_bound(old, new, alpha_with(seeds) / rows) + luck < 0
+        return lower_bound(old, low_new, worst, best, alpha_with(seeds)) - luck > -scale.margin
+
+    needed = None
+    if verdict == "inconclusive" and alpha_with is not None:
+        more = [seeds for seeds in _SEED_COUNTS if seeds > min(reference.seeds, hoped.seeds)]
+        index = bisect.bisect_left(more, True, key=would_decide)
+        needed = more[index] if index < len(more) else None
+    return Decision(verdict, difference, low, high, base_scores, scores, needed)
+
+
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    """Any regression fails, and a pass needs every part to pass."""
+    return min(verdicts, key=_WORST_FIRST.index)

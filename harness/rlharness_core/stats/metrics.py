@@ -1,0 +1,61 @@
+"""Which metric is compared, and which way is up."""
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup
+
+_HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
+_LOWER_WORDS = {"loss", "losses", "error", "errors", "cost", "regret", "perplexity", "mse", "mae"}
+_NAMES_SHOWN = 12
+
+
+def shared_metrics(groups: Sequence[RunGroup]) -> list[str]:
+    """The metrics that every group has in some run, sorted."""
+    return sorted(set.intersection(*map(_logged, groups)))
+
+
+def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
+    """The metric asked for, or else the return, or else the only one that the groups share."""
+    # A group whose every run broke before it logged anything is still to be judged.
+    witnesses = [
+        group
+        for group in groups
+        if _logged(group) or all(run.status == "finished" for run in group.runs)
+    ] or list(groups)
+    shared = shared_metrics(witnesses)
+    listed = ", ".join(shared[:_NAMES_SHOWN]) + (", ..." if len(shared) > _NAMES_SHOWN else "")
+    if metric is None:
+        for name in (EPISODE_RETURN, EVAL_RETURN, *(shared if len(shared) == 1 else ())):
+            if name in shared:
+                return name
+        if shared:
+            raise UsageError(f"the groups share no episode return; pick a --metric from {listed}")
+        logged = "; ".join(
+            f"{group.name!r} has {', '.join(sorted(_logged(group))[:_NAMES_SHOWN]) or 'none'}"
+            for group in groups
+        )
+        raise UsageError(f"the groups share no metric, so log one under the same name: {logged}")
+    if metric in shared:
+        return metric
+    same_but_for_case = [name for name in shared if name.casefold() == metric.casefold()]
+    if len(same_but_for_case) == 1:
+        return same_but_for_case[0]
+    lacking = next(group for group in witnesses if metric not in _logged(group))
+    nearest = difflib.get_close_matches(metric, shared, n=1)
+    fix = f"did you mean {nearest[0]!r}?" if nearest else f"the groups share {listed or 'none'}"
+    raise UsageError(f"{lacking.name!r} has no metric {metric!r}; {fix}")
+
+
+def is_lower_better(metric: str) -> bool | None:
+    """What a metric's name says of its direction: true for `val/loss`, None for `entropy`."""
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower()))
+    if words & _LOWER_WORDS:
+        return True
+    return False if words & _HIGHER_WORDS else None
+
+
+def _logged(group: RunGroup) -> set[str]:
+    return {name for run in group.runs for name, curve in run.curves.items() if curve.values.size}

@@ -1,0 +1,205 @@
+"""From runs to scores: which runs count, over which environment steps, and what each scored."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunGroup, RunHistory
+from rlharness_core.stats.comparison import Criterion
+from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
+from rlharness_core.stats.decision import SideScores
+from rlharness_core.stats.text import count
+
+SHORT_SHARE = 0.75
+"""A run that covers less of the range than this has an unknown end."""
+LEAST_SHARE = 1 / 3
+"""A candidate that ran for less of the base's length than this cannot pass."""
+EARLY_SHARE = 0.05
+"""A curve that begins within this share of the run shows the untrained policy."""
+_NO_CURVE = Curve(np.empty(0, np.int64), np.empty(0))
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """Sentences for the reader. A blocker also rules out a pass."""
+
+    notes: list[str]
+    blockers: list[str]
+
+
+@dataclass(frozen=True)
+class EnvScores:
+    """Both sides in one environment, signed so that higher is better."""
+
+    env: str | None
+    base_labels: tuple[str, ...]
+    candidate_labels: tuple[str, ...]
+    base: SideScores
+    candidate: SideScores
+    env_steps: tuple[int, int]
+    logged_from_start: bool
+
+
+def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHistory]:
+    """The runs that are evidence: each seed once, and none that is still to finish."""
+    ended = {(run.env, run.seed) for run in group.runs if run.status in ("finished", "diverged")}
+    counted: list[RunHistory] = []
+    seen = set()
+    kinds: Counter[str] = Counter()
+    for run in group.runs:
+        curve = run.curves.get(metric, _NO_CURVE)
+        known_seed = run.seed is not None and run.run_id is not None
+        identity = (run.env, run.seed, curve.values.tobytes())
+        retried = run.status not in ("finished", "diverged") and (run.env, run.seed) in ended
+        if known_seed and (retried or identity in seen):
+            kinds["repeated"] += 1
+        elif run.status in ("interrupted", "running"):
+            kinds["unfinished"] += 1
+        else:
+            seen.add(identity)
+            counted.append(run)
+            if run.status == "failed":
+                kinds["failed"] += 1
+            elif run.status == "diverged" or has_diverged(curve):
+                kinds["diverged"] += 1
+            elif not curve.values.size:
+                kinds["silent"] += 1
+    sentences = {
+        "repeated": (remarks.notes, "repeated a seed; each seed counts once"),
+        "diverged": (remarks.notes, "diverged, scored as a collapse"),
+        "failed": (remarks.blockers, "crashed, scored as a collapse"),
+        "silent": (remarks.blockers, f"logged no {metric}, scored as a collapse"),
+        "unfinished": (remarks.blockers, "did not finish (see `rlharness resume`)"),
+    }
+    for kind, (target, words) in sentences.items():
+        if kinds[kind]:
+            target.append(
+                f"{kinds[kind]} of {count(len(group.runs), 'run')} of {group.name} {words}"
+            )
+    if not counted:
+        raise UsageError(f"{group.name!r} has no finished run; wait for one, or resume it")
+    return counted
+
+
+def pair_by_env(
+    base: RunGroup, candidate: RunGroup, remarks: Remarks
+) -> list[tuple[str | None, RunGroup, RunGroup]]:
+    """Each shared environment's runs. Runs that name none are in the only one that is named."""
+    named = {run.env for run in (*base.runs, *candidate.runs)} - {None}
+    only = next(iter(named)) if len(named) == 1 else None
+    sides: list[dict[str | None, list[RunHistory]]] = [defaultdict(list), defaultdict(list)]
+    for side, group in zip(sides, (base, candidate), strict=True):
+        for run in group.runs:
+            side[run.env or only].append(run)
+    old, new = sides
+
+    def listed(envs: Sequence[str | None]) -> str:
+        return ", ".join(env or "an unnamed environment" for env in envs)
+
+    if not old.keys() & new.keys():
+        raise UsageError(
+            f"{base.name!r} ran in {listed(list(old))} and {candidate.name!r} in "
+            f"{listed(list(new))}; compare runs of the same environment"
+        )
+    if missing := [env for env in old if env not in new]:
+        remarks.blockers.append(f"{candidate.name} has no run in {listed(missing)}")
+    if extra := [env for env in new if env not in old]:
+        remarks.notes.append(f"{base.name} has no run in {listed(extra)}, which is left out")
+    return [
+        (env, RunGroup(base.name, tuple(old[env])), RunGroup(candidate.name, tuple(new[env])))
+        for env in sorted(old.keys() & new.keys(), key=lambda env: env or "")
+    ]
+
+
+def score_env(
+    env: str | None,
+    base: RunGroup,
+    candidate: RunGroup,
+    metric: str,
+    sign: int,
+    to_the_end: bool,
+    remarks: Remarks,
+) -> EnvScores:
+    """Score both sides on the range that they share, or with `to_the_end` on the longer one's."""
+    old, new = ([_sound_curve(run, metric) for run in side.runs] for side in (base, candidate))
+    firsts, lasts = (
+        [
+            int(np.median(steps))
+            for curves in (old, new)
+            if (steps := [curve.env_steps[end] for curve in curves if curve])
+        ]
+        or [0]
+        for end in (0, -1)
+    )
+    first, last = max(firsts), max(lasts) if to_the_end else min(lasts)
+    where = f" in {env}" if env else ""
+    if SHORT_SHARE * first > last:
+        raise UsageError(
+            f"the curves of {base.name!r} and {candidate.name!r}{where} share no environment "
+            f"steps: one ends at {last:,} and the other begins at {first:,}; log the same range"
+        )
+    if min(lasts) < 0.95 * max(lasts):
+        treatment = "the shorter keeps its last level" if to_the_end else "the rest is not compared"
+        too_little = lasts[1] < LEAST_SHARE * lasts[0]
+        (remarks.blockers if too_little else remarks.notes).append(
+            f"{base.name} ran for {lasts[0]:,} env steps{where} and {candidate.name} for "
+            f"{lasts[1]:,}; {treatment}"
+        )
+    base_ends = [curve.env_steps[-1] for curve in old if curve] or [0]
+    expected_end = min(last, np.quantile(base_ends, 0.1, method="higher"))
+    cut_short = np.array([bool(c and c.env_steps[-1] < SHORT_SHARE * expected_end) for c in new])
+    if cut_short.any():
+        remarks.notes.append(
+            f"{count(int(cut_short.sum()), 'run')} of {candidate.name}{where} ended early; "
+            "a pass has to hold even if the rest would have been a collapse"
+        )
+
+    def per_criterion(curves: Sequence[Curve | None]) -> dict[Criterion, np.ndarray]:
+        scores: dict[Criterion, list[float]] = {
+            "final": [final_return(_held(c, last), last) if c else np.nan for c in curves]
+        }
+        if first < last:
+            scores["area"] = [
+                area_under_curve(_held(c, last), last, first) if c else np.nan for c in curves
+            ]
+        return {criterion: sign * np.array(values) for criterion, values in scores.items()}
+
+    openings = [_opening(run, curve, metric) for run, curve in zip(base.runs, old, strict=True)]
+    starts = np.array([sign * curve.values[0] if curve else np.nan for curve in openings])
+    opening_steps = [curve.env_steps[0] for curve in openings if curve] or [last]
+    return EnvScores(
+        env,
+        tuple(run.label for run in base.runs),
+        tuple(run.label for run in candidate.runs),
+        SideScores(per_criterion(old), start=starts),
+        SideScores(per_criterion(new), cut_short=cut_short),
+        (min(first, last), last),
+        logged_from_start=bool(np.median(opening_steps) <= EARLY_SHARE * last),
+    )
+
+
+def _sound_curve(run: RunHistory, metric: str) -> Curve | None:
+    """The run's finite curve, or None if the run counts as a collapse."""
+    curve = run.curves.get(metric, _NO_CURVE)
+    if run.status != "finished" or not curve.values.size or has_diverged(curve):
+        return None
+    return finite_part(curve)
+
+
+def _opening(run: RunHistory, curve: Curve | None, metric: str) -> Curve | None:
+    """The curve that shows the untrained policy: evaluations often begin after training has."""
+    training = _sound_curve(run, EPISODE_RETURN) if metric == EVAL_RETURN else None
+    if curve and training and training.env_steps[0] < curve.env_steps[0]:
+        return training
+    return curve
+
+
+def _held(curve: Curve, last_env_step: int) -> Curve:
+    """A curve that ends well within the range goes on at its final mean, not its last point."""
+    if curve.env_steps[-1] >= 0.95 * last_env_step:
+        return curve
+    env_steps = np.append(curve.env_steps, curve.env_steps[-1] + 1)
+    return Curve(env_steps, np.append(curve.values, final_return(curve)))
