@@ -1,0 +1,107 @@
+"""Which files are logs, how large they may be, and which reader each one needs."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rlharness_core.errors import UsageError
+from rlharness_core.logs.columns import logs_of_table
+from rlharness_core.logs.json_lines import read_json
+from rlharness_core.logs.log import Log, NotALogError, Reading
+from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
+from rlharness_core.logs.tables import read_table
+from rlharness_core.logs.wandb import is_chart_export, logs_of_chart_export
+
+MAX_TEXT_BYTES = 100_000_000
+MAX_EVENT_BYTES = 1_000_000_000
+MAX_GROUP_BYTES = 2_000_000_000
+MAX_GROUP_FILES = 20_000
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+LOG_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
+FORMATS = "TensorBoard events, CSV, TSV or JSON Lines"
+
+# These hold copies of a run's logs, or JSON of other kinds.
+_OTHER_FOLDERS = re.compile(r"\..*|__.*|wandb|mlruns|node_modules|site-packages|checkpoint-\d+")
+_OTHER_FILES = re.compile(r"[.~].*|(tokenizer|vocab).*\.json|.*\.(profile-empty|trace\.json)")
+
+
+def _is_event_file(path: Path) -> bool:
+    return "tfevents" in path.name.lower()
+
+
+def natural_order(path: Path) -> list[tuple[int, str]]:
+    """A sort key that puts `seed2` before `seed10`."""
+    parts = re.findall(r"\d+|\D+", path.as_posix())
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in parts]
+
+
+def find_logs(folder: Path) -> list[Path]:
+    """The files at any depth whose names are those of logs."""
+    found = []
+    for path in _walk(folder, (folder.resolve(),)):
+        found.append(path)
+        if len(found) > MAX_GROUP_FILES:
+            raise UsageError(
+                f"{folder}: over the limit of {MAX_GROUP_FILES:,} log files; name a folder below it"
+            )
+    return sorted(found, key=natural_order)
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Links are followed, except back to a folder above."""
+    for path in folder.iterdir():
+        name = path.name.lower()
+        if path.is_dir():
+            target = path.resolve()
+            is_loop = any(parent.is_relative_to(target) for parent in above)
+            if not is_loop and not _OTHER_FOLDERS.fullmatch(name):
+                yield from _walk(path, (*above, target))
+        elif name.endswith(LOG_SUFFIXES) or name == "progress.txt" or _is_event_file(path):
+            if path.is_file() and not _OTHER_FILES.fullmatch(name):
+                yield path
+
+
+def refuse_oversized(paths: Sequence[Path]) -> None:
+    """Judge by the sizes alone, before anything is read."""
+    total = 0
+    for path in paths:
+        size = path.stat().st_size
+        limit = MAX_EVENT_BYTES if _is_event_file(path) else MAX_TEXT_BYTES
+        if size > limit:
+            raise UsageError(
+                f"{path}: {size / 1e6:,.0f} MB is over the size limit of {limit / 1e6:,.0f} MB"
+                " a file; thin it, or keep only the metrics that you need"
+            )
+        total += size
+    if total > MAX_GROUP_BYTES:
+        raise UsageError(
+            f"the logs in {paths[0].parent} and beside it take {total / 1e6:,.0f} MB, over the size"
+            f" limit of {MAX_GROUP_BYTES / 1e6:,.0f} MB a group; import them in parts"
+        )
+
+
+def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
+    """What one file holds. An empty file gives a log without metrics."""
+    if _is_event_file(path):
+        from rlharness_core.logs.events import read_events  # Only these need TensorBoard.
+
+        return [read_events(path, reading)]
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    # A machine that goes down in mid-write can leave zeros at the end.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    if not text.strip():
+        return [Log(path, "table", {})]
+    if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
+        return logs_of_table(read_json(path, text, reading), "json", reading)
+    if is_monitor(path, text):
+        return [read_monitor(path, text, reading)]
+    if "\0" in text:
+        kind = UsageError if path.suffix.lower() in LOG_SUFFIXES else NotALogError
+        raise kind(f"{path}: not a text file; unpack it, or save it as {FORMATS}")
+    table = read_table(path, text, reading)
+    if is_chart_export(table):
+        return logs_of_chart_export(table, reading)
+    return logs_of_table(table, "table", reading)

@@ -1,0 +1,58 @@
+"""What each reader hands back, and what all readers of one path share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlharness_core.errors import UsageError
+
+Kind = Literal["table", "json", "tensorboard", "monitor"]
+
+
+class NotALogError(UsageError):
+    """A file of another sort, such as a config. In a folder it is passed over."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """One metric in the order in which it was written.
+
+    `sessions` rises wherever the writer is known to have started again.
+    """
+
+    env_steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    sessions: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Log:
+    """What one file holds of one run. Metric names are in lower case."""
+
+    path: Path
+    kind: Kind
+    metrics: dict[str, Points]
+    part: str = ""
+    """The run's name, in a file that holds several."""
+    env: str | None = None
+    seed: int | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    started: float = 0.0
+    """Seconds since 1970, where the file says."""
+    resumed_at: int | None = None
+    """The step from which the writer declared all earlier files void."""
+
+
+@dataclass
+class Reading:
+    """The user's choices, and what the user should know of how the files were understood."""
+
+    step_column: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, path: Path, message: str) -> None:
+        if f"{path}: {message}" not in self.notes:
+            self.notes.append(f"{path}: {message}")

@@ -1,0 +1,133 @@
+"""What other tools call the step, the return and the run. Case and punctuation do not matter."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN
+
+T = TypeVar("T")
+
+STEP_AXIS = "step_axis"
+"""The config key that names a run's axis, present only if that is not environment steps."""
+
+# In each list the best name comes first.
+ENV_STEPS = (
+    "env_steps",
+    "env_step",
+    "environment_steps",
+    "total_env_steps",
+    "time/total_timesteps",
+    "total_timesteps",
+    "misc/total_timesteps",
+    "num_timesteps",
+    "num_env_steps_sampled_lifetime",
+    "timesteps_total",
+    "TotalEnvInteracts",
+    "global_step",
+    "global_steps",
+    "train/global_step",
+    "training/global_step",
+    "total_steps",
+    "timesteps",
+    "timestep",
+    "step",
+    "steps",
+    "frames",
+    "frame",
+)
+EPISODE_LENGTHS = ("episode_length", "episodic_length", "ep_len", "length", "l")
+OTHER_COUNTERS = ("_step", "iteration", "iter", "update", "episode", "episodes", "epoch")
+CLOCKS = ("wall_time", "timestamp", "runtime")
+
+RETURNS = {
+    EPISODE_RETURN: (
+        EPISODE_RETURN,
+        "rollout/ep_rew_mean",
+        "charts/episodic_return",
+        "charts/avg_episodic_return",
+        "training/returns_stat/mean",
+        "train/returns_stat/mean",
+        "env_runners/episode_return_mean",
+        "critic/score/mean",
+        "objective/scores",
+        "train/objective/scores",
+        "AverageEpRet",
+        "train/episode_return",
+        "train/episode_reward",
+        "train/return",
+        "train/reward",
+        "episode_returns",
+        "episode_return_mean",
+        "episode_reward_mean",
+        "mean_episode_return",
+        "mean_episode_reward",
+        "episodic_return",
+        "episodic_reward",
+        "episode_reward",
+        "ep_rew_mean",
+        "ep_return",
+        "ep_reward",
+        "mean_return",
+        "avg_return",
+        "average_return",
+        "return",
+        "returns",
+        "total_reward",
+        "mean_reward",
+        "avg_reward",
+        "average_reward",
+        "reward",
+        "rewards",
+        "score",
+        "r",
+    ),
+    EVAL_RETURN: (
+        EVAL_RETURN,
+        "eval/mean_reward",
+        "eval/episodic_return",
+        "eval/episode_return",
+        "eval/episode_reward",
+        "eval/reward",
+        "evaluation/env_runners/episode_return_mean",
+        "test/returns_stat/mean",
+        "test/episode_return",
+        "test/return",
+        "test/reward",
+        "AverageTestEpRet",
+    ),
+}
+
+RUNS = ("run_id", "run_name", "run")
+SEEDS = ("seed",)
+ENVS = ("env_id", "env_name", "env", "environment")
+VARIANTS = ("algorithm", "algo", "variant", "method", "group")
+PHASES = ("phase", "split", "mode")
+METRIC_NAMES = ("metric", "metric_name", "key", "tag", "variable")
+
+
+def key(name: str) -> str:
+    """`Episode Return` and `episode_return` are one name; `_step` and `step` are two."""
+    name = name.strip().lower()
+    return ("_" if name == "_step" else "") + re.sub(r"[\W_]+", "", name)
+
+
+def find(wanted: Iterable[str], names: Iterable[str]) -> str | None:
+    """The member of `names` that matches the earliest of `wanted`."""
+    by_key = {key(name): name for name in reversed(list(names))}
+    return next((by_key[key(name)] for name in wanted if key(name) in by_key), None)
+
+
+def is_return(name: str) -> bool:
+    """Whether some tool logs a training or an evaluation return under this name."""
+    return any(find(aliases, [name]) for aliases in RETURNS.values())
+
+
+def with_standard_names(metrics: Mapping[str, T]) -> dict[str, T]:
+    """The metrics, with their returns also under `episode_return` and `eval_return`."""
+    named = dict(metrics)
+    for standard, aliases in RETURNS.items():
+        found = find(aliases, metrics)
+        if found is not None and standard not in metrics:
+            named[standard] = metrics[found]
+    return named

@@ -1,0 +1,98 @@
+"""One run's logs, of whatever kinds, merged into its history."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from rlharness_core.histories import EPISODE_RETURN, Curve, RunHistory
+from rlharness_core.logs import names
+from rlharness_core.logs.curves import to_curve, without_placeholders
+from rlharness_core.logs.log import Kind, Log, Points, Reading
+
+
+def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) -> RunHistory:
+    """Files of one kind continue each other. Between kinds, the longest record of a metric wins."""
+    curves: dict[str, Curve] = {}
+    for kind in get_args(Kind):
+        of_kind = sorted((log for log in logs if log.kind == kind and log.metrics), key=_beginning)
+        own = {
+            name: to_curve(points, partial(reading.note, source))
+            for name, points in _joined(of_kind).items()
+        }
+        for name, curve in names.with_standard_names(own).items():
+            # A monitor file comes last and only fills in: its steps are sums, not counts.
+            if name not in curves or (kind != "monitor" and _span(curve) > _span(curves[name])):
+                curves[name] = curve
+    for name in curves.keys() & names.RETURNS.keys():
+        curves[name] = without_placeholders(curves[name])
+    has_diverged = EPISODE_RETURN in curves and not np.isfinite(curves[EPISODE_RETURN].values[-1])
+    named_seed = re.search(r"(?<![a-z])seed[\W_]?(\d{1,18})(?!\d)", label.lower())
+    return RunHistory(
+        label,
+        dict(sorted(curves.items())),
+        status="diverged" if has_diverged else "finished",
+        env=next((log.env for log in logs if log.env), None),
+        seed=next(
+            (log.seed for log in logs if log.seed is not None),
+            int(named_seed[1]) if named_seed else None,
+        ),
+        config={key: value for log in logs for key, value in log.config.items()},
+    )
+
+
+def start_over(logs: Sequence[Log], others: Sequence[Log]) -> bool:
+    """Whether both record the same metric in the same way from its start, as two runs would."""
+    for log in logs:
+        for other in (other for other in others if other.kind == log.kind):
+            for name in log.metrics.keys() & other.metrics.keys():
+                first, second = log.metrics[name].env_steps, other.metrics[name].env_steps
+                if abs(first[0] - second[0]) <= 0.1 * min(np.ptp(first), np.ptp(second)):
+                    return True
+    return False
+
+
+def look_like_one_run(logs: Sequence[Log]) -> bool:
+    """Whether these are one logger's files, by their fixed names, with no run in them twice."""
+    return (
+        len(logs) > 1
+        and all(log.kind in ("tensorboard", "monitor") or _is_progress(log) for log in logs)
+        and not any(start_over([first], [second]) for first, second in combinations(logs, 2))
+    )
+
+
+def _is_progress(log: Log) -> bool:
+    return log.path.stem.lower() == "progress"
+
+
+def _beginning(log: Log) -> tuple[float, int]:
+    return log.started, min(int(points.env_steps[0]) for points in log.metrics.values())
+
+
+def _span(curve: Curve) -> int:
+    return int(curve.env_steps[-1] - curve.env_steps[0])
+
+
+def _joined(logs: Sequence[Log]) -> dict[str, Points]:
+    """Each metric's points, file after file."""
+    pieces: dict[str, list[Points]] = {}
+    for index, log in enumerate(logs):
+        resumes = [later.resumed_at for later in logs[index + 1 :] if later.resumed_at is not None]
+        for name, points in log.metrics.items():
+            kept = points.env_steps < min(resumes, default=np.inf)
+            sessions = points.sessions[kept] + (index << 32)
+            if kept.any():
+                piece = Points(points.env_steps[kept], points.values[kept], sessions)
+                pieces.setdefault(name, []).append(piece)
+    return {
+        name: Points(
+            np.concatenate([piece.env_steps for piece in parts]),
+            np.concatenate([piece.values for piece in parts]),
+            np.concatenate([piece.sessions for piece in parts]),
+        )
+        for name, parts in pieces.items()
+    }

@@ -1,0 +1,56 @@
+"""The CSV that a Weights & Biases chart exports: columns named `RUN - METRIC` beside an axis."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rlharness_core.logs.columns import logs_of_table
+from rlharness_core.logs.log import Log, Reading
+from rlharness_core.logs.tables import Table
+
+_BANDS = ("__MIN", "__MAX")
+
+
+def is_chart_export(table: Table) -> bool:
+    """Whether the table has the bands of an export, or its names after they were deleted."""
+    shared = [name for name in table.header if " - " not in name]
+    has_bands = any(name.upper().endswith(_BANDS) for name in table.header)
+    return has_bands or (len(shared) == 1 < len(table.header))
+
+
+def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
+    """One log for each run in the chart. Runs that share a name stay apart."""
+    shared: dict[str, Sequence[str]] = {}
+    runs: dict[str, dict[str, Sequence[str]]] = {}
+    seen: Counter[str] = Counter()
+    for name, column in zip(table.header, table.columns, strict=True):
+        if name.upper().endswith(_BANDS):
+            continue
+        run, _, metric = name.rpartition(" - ")
+        if not run:
+            # `Step` counts calls of `wandb.log`, unless the user says otherwise.
+            is_counter = name.lower() == "step" and (reading.step_column or "").lower() != "step"
+            shared["_step" if is_counter else name] = column
+            continue
+        seen[name] += 1
+        label = run if seen[name] == 1 else f"{run} ({seen[name]})"
+        runs.setdefault(label, {})[metric] = column
+        if ": " in run:
+            reading.note(table.path, f"{run!r} may be a mean of grouped runs; it counts as one run")
+    logs = []
+    for label, own in (runs or {"": {}}).items():
+        columns = {**shared, **own}
+        rows = [
+            row
+            for row, cells in enumerate(zip(*(own or shared).values(), strict=True))
+            if any(cells)
+        ]
+        single = Table(
+            table.path,
+            list(columns),
+            [[column[row] for row in rows] for column in columns.values()],
+            [table.lines[row] for row in rows],
+            delimiter=table.delimiter,
+        )
+        logs += [replace(log, part=label) for log in logs_of_table(single, "table", reading)]
+    return logs
