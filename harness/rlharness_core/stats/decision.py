@@ -115,14 +115,17 @@ def decide(
     low = lower_bound(reference, feared, worst, best, alpha)
     high = upper_bound(reference, hoped, alpha / rows)
 
+    within_margin = low > -scale.margin
+    if low > 0:
+        # The interval claims a gain only where `better` does.
+        low = max(lower_bound(reference, feared, worst, best, alpha / rows), 0.0)
+
     verdict: Verdict = "inconclusive"
     if min(reference.seeds, hoped.seeds) >= MIN_SEEDS:
         if high < 0 and difference < -scale.margin:
             verdict = "regressed"
-        elif low > 0 and lower_bound(reference, feared, worst, best, alpha / rows) > 0:
-            verdict = "better"
-        elif low > -scale.margin:
-            verdict = "no-worse"
+        elif within_margin:
+            verdict = "better" if low > 0 else "no-worse"
 
     def would_decide(seeds: int) -> bool:
         """Whether that many seeds like these would give a verdict about four times in five."""

@@ -194,8 +194,9 @@ def _what_it_would_take(
                 )
     if needed is None:
         return None, "The difference is too near the margin for more seeds to decide it."
-    option = "" if rules.max_seeds is None else f": --max-seeds {needed}"
-    return needed, f"It would take about {needed:,} seeds a side{option}."
+    option = "" if rules.max_seeds is None else f" (--max-seeds {needed})"
+    wider = "" if any(failing) else ", or fewer with a wider --margin"
+    return needed, f"It would take about {needed:,} seeds a side{option}{wider}."
 
 
 def _aggregate(

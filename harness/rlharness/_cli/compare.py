@@ -1,0 +1,69 @@
+"""`rlharness compare`."""
+
+from argparse import ArgumentParser, Namespace
+
+import rlharness
+from rlharness._cli.shared import Outcome
+from rlharness_core.verdicts import exit_code
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("base", metavar="A", help="the base: a group's name, or a path to logs")
+    parser.add_argument("candidates", metavar="B", nargs="+", help="what to judge against it")
+    parser.add_argument("--metric", metavar="NAME", help="default: episode_return")
+    parser.add_argument(
+        "--margin",
+        metavar="X",
+        help="the loss to accept: in the metric's units, or of the base's gain (default: 10%%)",
+    )
+    direction = parser.add_mutually_exclusive_group()
+    direction.add_argument(
+        "--lower-is-better",
+        action="store_const",
+        const=True,
+        help="the default for a metric named as a loss, error or cost",
+    )
+    direction.add_argument(
+        "--higher-is-better",
+        action="store_const",
+        const=False,
+        dest="lower_is_better",
+        help="the default for any other",
+    )
+
+
+def execute(arguments: Namespace) -> Outcome:
+    from rlharness_core.stats.text import comparison_lines
+
+    result = rlharness.compare(
+        arguments.base,
+        *arguments.candidates,
+        metric=arguments.metric,
+        margin=arguments.margin,
+        lower_is_better=arguments.lower_is_better,
+    )
+    blocks = []
+    if len(result.comparisons) > 1:
+        each = ", ".join(f"{c.candidate.name} {c.verdict}" for c in result.comparisons)
+        blocks.append(
+            f"{result.verdict.upper()}  against {result.comparisons[0].base.name}: {each}"
+        )
+    for comparison in result.comparisons:
+        details = [*filter(None, [comparison.advice]), *comparison_lines(comparison)]
+        headline = f"{comparison.verdict.upper()}  {comparison.summary}"
+        blocks.append("\n".join([headline, *(f"  {line}".rstrip() for line in details)]))
+    data = {
+        key: getattr(result, key)
+        for key in (
+            "verdict",
+            "passed",
+            "summary",
+            "difference",
+            "interval",
+            "margin",
+            "seeds",
+            "seeds_needed",
+        )
+    }
+    data["comparisons"] = [comparison.to_json() for comparison in result.comparisons]
+    return Outcome("\n\n".join(blocks), data, exit_code(result.verdict, result.passed))
