@@ -1,0 +1,75 @@
+"""The settings of the batched policy gradient."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from rlharness_trainers.envs.making import EnvConfig
+from rlharness_trainers.pg.samplers import find_sampler
+from rlharness_trainers.schedules import check_schedule, find_schedule
+
+# Updates fall wherever episodes end, so a user's schedule is tried on a grid, and again when used.
+_SCHEDULE_GRID = [index / 1000 for index in range(1000)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PGConfig(EnvConfig):
+    """Each field is a key of an experiment; docs/pg.md has the table."""
+
+    # Episodes that have begun are played to their end, so a run takes a little more.
+    total_env_steps: int = 100_000
+    # "online": one update after each episode. "offline": actor threads feed a background learner.
+    mode: Literal["online", "offline"] = "online"
+    # Offline only. Each has an environment of its own.
+    actor_threads: int = 4
+    # Episodes in one update: new ones first, then a replay of seen ones.
+    batch_episodes: int = 10
+    # The buffer's size.
+    max_episodes: int = 50
+    gamma: float = 0.99
+    # "categorical", "gaussian", `module:Class`, or "auto" to follow the action space.
+    sampler: str = "auto"
+    # Of the actor and of the critic, which share no weights.
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    # Adam's rate for the actor.
+    learning_rate: float = 1e-3
+    # Higher, because the critic has to reach the scale of the returns.
+    critic_learning_rate: float = 1e-2
+    # For both rates: "constant", "linear", "cosine" or `module:function`.
+    learning_rate_schedule: str = "linear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("total_env_steps", "actor_threads", "batch_episodes"):
+            if getattr(self, key) < 1:
+                raise ValueError(f"{key} must be at least 1, not {getattr(self, key)}")
+        if self.max_episodes < self.batch_episodes:
+            raise ValueError(
+                f"max_episodes ({self.max_episodes}) is less than batch_episodes "
+                f"({self.batch_episodes}), so a batch could never fill; "
+                "raise max_episodes or lower batch_episodes"
+            )
+        if self.mode not in ("online", "offline"):
+            raise ValueError(f"mode must be online or offline, not {self.mode!r}")
+        if not 0 <= self.gamma <= 1:
+            raise ValueError(f"gamma must be from 0 to 1, not {self.gamma}")
+        if any(size < 1 for size in self.hidden_sizes):
+            raise ValueError(f"hidden_sizes must each be at least 1, not {self.hidden_sizes}")
+        for key in ("learning_rate", "critic_learning_rate"):
+            if not 0 <= getattr(self, key) < math.inf:
+                raise ValueError(f"{key} must be finite and not negative, not {getattr(self, key)}")
+        check_schedule(self.learning_rate_schedule, "learning_rate_schedule", _SCHEDULE_GRID)
+        find_sampler(self.sampler)
+
+    def plan(self) -> dict[str, float | str]:
+        """What is known before the run. How many updates it takes depends on its episodes."""
+        schedule = find_schedule(self.learning_rate_schedule)
+        updates = "one per episode" if self.mode == "online" else "at most one per episode"
+        return {
+            "env_steps": self.total_env_steps,
+            "updates": updates,
+            "actor_gradient_steps": "one per update",
+            "critic_gradient_steps": "one per update",
+            "first_learning_rate": self.learning_rate * schedule(0.0),
+            "last_learning_rate": self.learning_rate * schedule(1 - 1 / self.total_env_steps),
+        }
