@@ -31,6 +31,12 @@ def _is_event_file(path: Path) -> bool:
     return "tfevents" in path.name.lower()
 
 
+def _is_named_like_a_log(path: Path) -> bool:
+    name = path.name.lower()
+    is_known = name.endswith(LOG_SUFFIXES) or name == "progress.txt" or _is_event_file(path)
+    return is_known and not _OTHER_FILES.fullmatch(name)
+
+
 def natural_order(path: Path) -> list[tuple[int, str]]:
     """A sort key that puts `seed2` before `seed10`."""
     parts = re.findall(r"\d+|\D+", path.as_posix())
@@ -52,15 +58,13 @@ def find_logs(folder: Path) -> list[Path]:
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     """Links are followed, except back to a folder above."""
     for path in folder.iterdir():
-        name = path.name.lower()
         if path.is_dir():
             target = path.resolve()
             is_loop = any(parent.is_relative_to(target) for parent in above)
-            if not is_loop and not _OTHER_FOLDERS.fullmatch(name):
+            if not is_loop and not _OTHER_FOLDERS.fullmatch(path.name):
                 yield from _walk(path, (*above, target))
-        elif name.endswith(LOG_SUFFIXES) or name == "progress.txt" or _is_event_file(path):
-            if path.is_file() and not _OTHER_FILES.fullmatch(name):
-                yield path
+        elif _is_named_like_a_log(path) and path.is_file():
+            yield path
 
 
 def refuse_oversized(paths: Sequence[Path]) -> None:

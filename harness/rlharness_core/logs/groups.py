@@ -89,7 +89,7 @@ def find_runs(
     runs = layout.loose_runs([item for path in named for item in files.read_file(path, reading)])
     for folder, found in folders.items():
         runs += _runs_of_folder(folder, found, reading, run_folders)
-    runs.sort(key=lambda run: files.natural_order(run.source))
+    runs.sort(key=lambda run: files.natural_order(run.source / run.part))
     # The deepest folder that holds them all: labels are paths from there.
     top = Path(os.path.commonpath([run.source.absolute().parent for run in runs]))
     return [_history(run, top, len(runs), reading) for run in runs]

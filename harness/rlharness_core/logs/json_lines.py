@@ -66,7 +66,9 @@ def _one_record_a_line(path: Path, text: str, reading: Reading) -> list[tuple[in
             record = json.loads(line)
         except (ValueError, RecursionError) as error:
             if number == lines[-1][0] and line.startswith("{"):
-                reading.note(path, f"the last line, {number}, is cut off or broken: left out")
+                reading.note(
+                    path, f"the last line, {number}, is cut off or is not valid JSON: left out"
+                )
                 break
             if not records and not line.startswith(("{", "[")):
                 reading.note(path, f"line {number}, above the records, is not JSON: left out")

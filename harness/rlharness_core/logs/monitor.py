@@ -62,14 +62,19 @@ def read_monitor(path: Path, text: str, reading: Reading) -> Episodes:
         cells = [cell.strip().lower() for cell in row]
         if set(_COLUMNS) <= set(cells):
             header = cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
+        elif header is None and len(set(_COLUMNS) & set(cells)) == 2:
+            missing = (set(_COLUMNS) - set(cells)).pop()
+            raise UsageError(
+                f"{path}, line {line}: no column {missing!r}; restore `r`, `l` and `t`"
+            )
         elif rows or sum(map(is_number, cells)) > 1:
             rows.append((line, cells))
-    width = len(header or (rows[0][1] if rows else _COLUMNS))
+    width = len(header) if header else max(len(rows[0][1]) if rows else 0, len(_COLUMNS))
     places = [(header or list(_COLUMNS)).index(name) for name in _COLUMNS]
     if rows and (len(rows[-1][1]) < width or not all(rows[-1][1][at] for at in places)):
         reading.note(path, f"the last line, {rows.pop()[0]}, is cut off: left out")
     for line, cells in rows:
-        is_whole = len(cells) >= max(width, len(_COLUMNS)) and not any(cells[width:])
+        is_whole = len(cells) >= width and not any(cells[width:])
         if not is_whole or not all(is_number(cells[at]) for at in places):
             raise _broken_row(path, line, lines)
     columns = [[cells[at] for _, cells in rows] for at in places]
@@ -105,8 +110,8 @@ def _metadata(comment: str) -> dict[str, Any]:
 def _broken_row(path: Path, line: int, lines: list[str]) -> UsageError:
     return UsageError(
         f"{path}, line {line}: {lines[line - 1][:60]!r} is not one episode's return, length and"
-        " time; two writers on one file fuse rows, so give each environment a file of its own,"
-        " or remove the line"
+        " time as numbers; mend or remove the line (two writers on one file fuse rows: give each"
+        " environment its own)"
     )
 
 

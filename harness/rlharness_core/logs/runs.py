@@ -29,7 +29,9 @@ def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) 
             if name not in curves or (kind != "monitor" and _span(curve) > _span(curves[name])):
                 curves[name] = curve
     for name in curves.keys() & names.RETURNS.keys():
-        curves[name] = without_placeholders(curves[name])
+        logged, curves[name] = curves[name], without_placeholders(curves[name])
+        if len(curves[name].values) < len(logged.values):
+            reading.note(source, f"NaN between values of {name} is taken to mean no episode ended")
     has_diverged = EPISODE_RETURN in curves and not np.isfinite(curves[EPISODE_RETURN].values[-1])
     named_seed = re.search(r"(?<![a-z])seed[\W_]?(\d{1,18})(?!\d)", label.lower())
     return RunHistory(
