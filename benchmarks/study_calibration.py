@@ -1,0 +1,115 @@
+"""How often a study names a winner, on simulated scores: python benchmarks/study_calibration.py
+
+Each study is a 4 × 4 grid of epochs with the default at (4, 4), as in `epochs-cartpole`. The
+scores are drawn; the finalists are chosen and judged by the code that a real study uses.
+"""
+
+import argparse
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from rlharness_core.study_result import HeldOut, Trial
+from rlharness_studies.statistics import difference
+from rlharness_studies.winner import choose_finalists, judge
+
+Draw = Callable[[Generator, int], NDArray[np.float64]]
+"""Scores for a number of seeds, with a row for each cell."""
+
+CELLS = [{"actor_epochs": a, "critic_epochs": c} for a, c in product((1, 2, 4, 8), repeat=2)]
+DEFAULT = CELLS.index({"actor_epochs": 4, "critic_epochs": 4})
+
+
+def normal(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return generator.normal(400, 40, (len(CELLS), seeds))
+
+
+def shared_luck(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return normal(generator, seeds) + generator.normal(0, 80, seeds)
+
+
+def skewed(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return -generator.lognormal(5, 1, (len(CELLS), seeds))
+
+
+def collapsing(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return normal(generator, seeds) * (generator.random((len(CELLS), seeds)) > 0.1)
+
+
+def saturated(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return np.minimum(normal(generator, seeds), 380)
+
+
+def solved_or_not(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    return generator.integers(0, 2, (len(CELLS), seeds)).astype(float)
+
+
+def one_gambler(generator: Generator, seeds: int) -> NDArray[np.float64]:
+    """Equal means, but the first cell scores higher on nine seeds in ten and 0 on the tenth."""
+    scores = generator.normal(450, 15, (len(CELLS), seeds))
+    scores[0] *= (generator.random(seeds) > 0.1) / 0.9
+    return scores
+
+
+def one_better(deviations: float) -> Draw:
+    def draw(generator: Generator, seeds: int) -> NDArray[np.float64]:
+        scores = normal(generator, seeds)
+        scores[0] += 40 * deviations
+        return scores
+
+    return draw
+
+
+EQUALLY_GOOD: dict[str, Draw] = {
+    "normal": normal,
+    "luck shared by all settings": shared_luck,
+    "skewed": skewed,
+    "one seed in ten collapses": collapsing,
+    "saturated": saturated,
+    "solved or not": solved_or_not,
+}
+UNEQUAL: dict[str, Draw] = {
+    "equal means, one setting collapses on one seed in ten": one_gambler,
+    "one setting better by 1 standard deviation": one_better(1),
+    "one setting better by 2 standard deviations": one_better(2),
+}
+
+
+def winner_rate(draw: Draw, studies: int, seeds: int, held_out_seeds: int) -> float:
+    generator, winners = np.random.default_rng(0), 0
+    for _ in range(studies):
+        searched, fresh = draw(generator, seeds).tolist(), draw(generator, held_out_seeds).tolist()
+        trials = [Trial(n, CELLS[n], "complete", tuple(row)) for n, row in enumerate(searched)]
+        finalists = choose_finalists(trials, CELLS[DEFAULT], 3, 1, by_front=False)
+        numbers = [DEFAULT, *(trial.number for trial in finalists)]
+        entries = [HeldOut(CELLS[n], scores=tuple(fresh[n])) for n in numbers]
+        winners += judge(entries, 1)[1] is not None
+    return winners / studies
+
+
+def naive_rate(draw: Draw, studies: int, seeds: int) -> float:
+    """How often the search's best cell beats the default by a t-test on the search's own seeds."""
+    generator, winners = np.random.default_rng(0), 0
+    for _ in range(studies):
+        scores = draw(generator, seeds)
+        winners += difference(scores[scores.mean(axis=1).argmax()], scores[DEFAULT]).low > 0
+    return winners / studies
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=10_000, help="for each figure")
+    studies = parser.parse_args().studies
+    print("| scores | 3 fresh seeds | 16 | 32 | best cell, by the search's own seeds |")
+    print("|---|---|---|---|---|")
+    for name, draw in {**EQUALLY_GOOD, **UNEQUAL}.items():
+        rates = [winner_rate(draw, studies, 8, fresh) for fresh in (3, 16, 32)]
+        rates.append(naive_rate(draw, studies, 8))
+        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

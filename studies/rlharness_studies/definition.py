@@ -1,0 +1,90 @@
+"""A study: what is trained, which settings are tried, and how they are scored."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from rlharness_core.experiments.experiment import Experiment
+from rlharness_studies.space import Range, Space, space_size
+
+Sampler = Literal["grid", "tpe", "random"]
+DEFAULT_SAMPLED_TRIALS = 30
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The score of a run, and whether its compute is a second objective."""
+
+    summary: Literal["return", "auc"] = "return"
+    metric: str | None = None
+    lower_is_better: bool = False
+    with_compute: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def name(self) -> str:
+        if self.metric:
+            return f"{'mean' if self.summary == 'auc' else 'final'} {self.metric}"
+        return "area under the curve" if self.summary == "auc" else "final return"
+
+
+@dataclass(frozen=True)
+class Study:
+    """It has an experiment, or a command and the `settings` of its placeholders."""
+
+    name: str
+    space: Space
+    seeds: tuple[int, ...]
+    held_out_seeds: tuple[int, ...]
+    experiment: Experiment | None = None
+    command: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    objective: Objective = Objective()
+    sampler: Sampler = "grid"
+    sampler_seed: int = 0
+    most_trials: int | None = None
+    parallel_trials: int = 4
+    prune: bool = False
+    finalists: int = 3
+    storage: str | None = None
+
+    @property
+    def trials(self) -> int:
+        """How many settings are tried. None is tried twice, since it would only repeat itself."""
+        usual = math.inf if self.sampler == "grid" else DEFAULT_SAMPLED_TRIALS
+        return int(min(self.most_trials or usual, space_size(self.space)))
+
+    @property
+    def first_seeds(self) -> int:
+        """How many seeds a trial runs before it can be pruned."""
+        return max(2, math.ceil(len(self.seeds) / 3)) if self.prune else len(self.seeds)
+
+    def gains(self, scores: Sequence[float]) -> list[float]:
+        """The scores, turned so that higher is better."""
+        return [self.objective.sign * score for score in scores]
+
+    def identity(self) -> dict[str, Any]:
+        """What a stored study's name stands for. Only the other keys may change between runs."""
+        space = {
+            key: asdict(dimension) if isinstance(dimension, Range) else dimension.values
+            for key, dimension in self.space.items()
+        }
+        experiment = self.experiment
+        return {
+            "trainer": experiment and experiment.trainer,
+            "eval_episodes": experiment and experiment.eval_episodes,
+            "eval_every_env_steps": experiment and experiment.eval_every_env_steps,
+            "command": self.command,
+            "settings": dict(self.settings),
+            "space": space,
+            "seeds": self.seeds,
+            "held_out_seeds": self.held_out_seeds,
+            "objective": asdict(self.objective),
+            "sampler": self.sampler,
+            "sampler_seed": self.sampler_seed,
+            "prune": self.prune,
+        }

@@ -1,0 +1,273 @@
+"""Everything that Optuna does for a study: keep it, suggest settings, and rank the keys."""
+
+import contextlib
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+from sqlalchemy.engine import URL
+
+from rlharness_core.errors import UsageError
+from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.study_result import Trial
+from rlharness_studies.database import exclusive, explained_errors, public_url
+from rlharness_studies.definition import Objective, Study
+from rlharness_studies.space import Choices, Range, Space
+
+FORMAT_VERSION = 1
+TPE_STARTUP_TRIALS = 5
+TPE_ATTEMPTS = 5
+MIN_TRIALS_FOR_IMPORTANCES = 4
+
+_STATES = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+class StoredStudy:
+    """One study in Optuna's storage. Whatever write a kill cuts off, the rest can be resumed."""
+
+    def __init__(
+        self, storage: optuna.storages.RDBStorage, name: str, space: Space, objective: Objective
+    ) -> None:
+        self._storage, self._space, self._objective = storage, space, objective
+        self._study = optuna.create_study(
+            storage=storage, study_name=name, directions=_directions(objective), load_if_exists=True
+        )
+        self._id = storage.get_study_id_from_name(name)
+
+    def claim(self, definition: Mapping[str, Any]) -> None:
+        """Record what the study is, or refuse it if its name already means something else."""
+        name, stored = self._study.study_name, self.get("rlharness")
+        rename = "give this study another name with --name"
+        if stored is None:
+            directions = [direction.name.lower() for direction in self._study.directions]
+            if self._storage.get_n_trials(self._id) or directions != _directions(self._objective):
+                raise UsageError(f"another program made an Optuna study named {name!r}; {rename}")
+            self.put("rlharness", {"format": FORMAT_VERSION, "definition": definition})
+        elif stored["format"] > FORMAT_VERSION:
+            raise UsageError(
+                f"study {name!r} has format {stored['format']}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade rlharness"
+            )
+        elif changes := _changes(stored["definition"], json.loads(json.dumps(definition))):
+            raise UsageError(
+                f"study {name!r} was started with another definition ({'; '.join(changes)}); "
+                f"undo the change, or {rename}"
+            )
+
+    def get(self, key: str) -> Any:
+        return self._storage.get_study_user_attrs(self._id).get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        self._study.set_user_attr(key, value)
+
+    def trials(self) -> list[Trial]:
+        """Our trials, without those that someone queued through Optuna."""
+        states = {state: word for word, state in _STATES.items()}
+        return [
+            _read_trial(frozen.number, states[frozen.state], frozen.user_attrs, self._space)
+            for frozen in self._storage.get_all_trials(self._id, deepcopy=False)
+            if "params" in frozen.user_attrs
+        ]
+
+    def start(self, params: Mapping[str, Any]) -> Trial:
+        """Add a running trial, with its parameters, in one transaction."""
+        template = _frozen(self._space, params, TrialState.RUNNING, user_attrs={"params": params})
+        trial_id = self._storage.create_new_trial(self._id, template)
+        return Trial(self._storage.get_trial_number_from_id(trial_id), params, "running")
+
+    def save(self, trial: Trial) -> None:
+        """Store a trial's results so far, and last its state."""
+        storage = self._storage
+        trial_id = storage.get_trial_id_from_study_id_trial_number(self._id, trial.number)
+        outcome = {
+            "scores": trial.scores,
+            "compute": trial.compute,
+            "run_ids": trial.run_ids,
+            "error": trial.error,
+        }
+        # The first two are for people who open the study in Optuna; only the last is read back.
+        storage.set_trial_user_attr(trial_id, "run_ids", trial.run_ids)
+        if trial.error:
+            storage.set_trial_user_attr(trial_id, "error", trial.error)
+        storage.set_trial_user_attr(trial_id, "outcome", outcome)
+        if trial.state == "pruned":
+            mean = float(np.mean(trial.scores))
+            storage.set_trial_intermediate_value(trial_id, len(trial.scores), mean)
+        if trial.state != "running":
+            values = _values(self._objective, trial) if trial.state == "complete" else None
+            storage.set_trial_state_values(trial_id, _STATES[trial.state], values)
+
+
+@contextlib.contextmanager
+def open_study(url: URL, study: Study) -> Iterator[StoredStudy]:
+    """Open or create a study, as its only driver."""
+    name = study.name
+    waiting = f"Another process is running study {name!r}; waiting for it to end."
+    with _quiet(), explained_errors(url), exclusive(url, f"study:{name}", waiting):
+        # Optuna calls `str.format` on the URL.
+        text = url.render_as_string(hide_password=False).replace("{", "{{").replace("}", "}}")
+        with exclusive(url, "tables"):
+            try:
+                storage = optuna.storages.RDBStorage(text, {"pool_pre_ping": True})
+            except RuntimeError as error:  # Another release of Optuna made the tables.
+                raise UsageError(f"{public_url(url)}: {error}") from None
+        try:
+            stored = StoredStudy(storage, name, study.space, study.objective)
+            stored.claim(study.identity())
+            yield stored
+        finally:
+            storage.remove_session()
+            storage.engine.dispose()
+
+
+def suggestions(
+    space: Space, objective: Objective, history: Sequence[Trial] | None, seed: Sequence[int]
+) -> Iterator[dict[str, Any]]:
+    """Settings for one trial: a few by TPE from `history`, if given, then random ones for ever.
+
+    They depend on the arguments alone, because the sampler sees a private copy of the study.
+    """
+    sampler_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    distributions = _distributions(space)
+
+    def ask(study: optuna.Study) -> dict[str, Any]:
+        asked = study.ask(distributions).params
+        return {key: _decode(dimension, asked[key]) for key, dimension in space.items()}
+
+    if history is not None:
+        tpe = optuna.samplers.TPESampler(seed=sampler_seed, n_startup_trials=TPE_STARTUP_TRIALS)
+        study = optuna.create_study(directions=_directions(objective), sampler=tpe)
+        for trial in history:
+            # TPE would ignore a failed trial, and keep returning to the settings that crash.
+            state = TrialState.PRUNED if trial.state == "failed" else _STATES[trial.state]
+            values = _values(objective, trial) if trial.state == "complete" else None
+            study.add_trial(_frozen(space, trial.params, state, values=values))
+        for _ in range(TPE_ATTEMPTS):
+            yield ask(study)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(sampler_seed))
+    while True:
+        yield ask(study)
+
+
+def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
+    """Each key's share of the main effects on the trials' mean scores, by fANOVA.
+
+    Empty where there is nothing to rank: one key, few trials, or equal scores.
+    """
+    means = [float(np.mean(trial.scores)) for trial in trials]
+    if len(space) < 2 or len(trials) < MIN_TRIALS_FOR_IMPORTANCES or len(set(means)) == 1:
+        return {}
+    # fANOVA weighs a range by its length, so it gets the scale that the sampler used.
+    logarithms = {
+        key: Range(math.log(dimension.low), math.log(dimension.high))
+        for key, dimension in space.items()
+        if isinstance(dimension, Range) and dimension.log
+    }
+    with _quiet():
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+        for trial, mean in zip(trials, means, strict=True):
+            params = {**trial.params, **{key: math.log(trial.params[key]) for key in logarithms}}
+            study.add_trial(_frozen({**space, **logarithms}, params, value=mean))
+        evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=32, seed=0)
+        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
+    return {key: float(share) for key, share in shares.items() if math.isfinite(share)}
+
+
+def _directions(objective: Objective) -> list[str]:
+    first = "minimize" if objective.lower_is_better else "maximize"
+    return [first, "minimize"] if objective.with_compute else [first]
+
+
+def _values(objective: Objective, trial: Trial) -> list[float]:
+    score = float(np.mean(trial.scores))
+    return [score, trial.compute or 0.0] if objective.with_compute else [score]
+
+
+def _read_trial(number: int, state: Any, attributes: Mapping[str, Any], space: Space) -> Trial:
+    outcome = attributes.get("outcome", {})
+    scores = tuple(outcome.get("scores", ()))
+    return Trial(
+        number,
+        {key: attributes["params"][key] for key in space},
+        state,
+        scores,
+        mean_interval(scores) if scores and state != "failed" else None,
+        outcome.get("compute"),
+        tuple(outcome.get("run_ids", ())),
+        outcome.get("error"),
+    )
+
+
+def _frozen(
+    space: Space, params: Mapping[str, Any], state: TrialState = TrialState.COMPLETE, **rest: Any
+) -> optuna.trial.FrozenTrial:
+    encoded = {key: _encode(value) for key, value in params.items()}
+    return optuna.trial.create_trial(
+        state=state, params=encoded, distributions=_distributions(space), **rest
+    )
+
+
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {key: _distribution(dimension) for key, dimension in space.items()}
+
+
+def _distribution(dimension: Choices | Range) -> BaseDistribution:
+    if isinstance(dimension, Choices):
+        return CategoricalDistribution([_encode(value) for value in dimension.values])
+    low, high, step = dimension.low, dimension.high, dimension.step
+    if dimension.whole:
+        return IntDistribution(int(low), int(high), log=dimension.log, step=int(step or 1))
+    return FloatDistribution(low, high, log=dimension.log, step=step)
+
+
+def _encode(value: Any) -> Any:
+    """Optuna stores only scalars, so a list such as `[64, 64]` goes in as its JSON."""
+    return json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+
+
+def _decode(dimension: Choices | Range, value: Any) -> Any:
+    if isinstance(dimension, Choices):
+        return next(choice for choice in dimension.values if _encode(choice) == value)
+    if dimension.step is not None:
+        return dimension.at(round((value - dimension.low) / dimension.step))
+    return int(value) if dimension.whole else float(value)
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    changes = []
+    for key in dict.fromkeys([*old, *new]):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            changes += _changes(before, after, f"{prefix}{key}.")
+        elif before != after:
+            was, now = (
+                "unset" if value is None else json.dumps(value) for value in (before, after)
+            )
+            changes.append(f"{prefix}{key} was {was}, now {now}")
+    return changes
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

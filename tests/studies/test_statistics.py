@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from rlharness_core.stats.estimates import Estimate
+from rlharness_core.study_result import estimate_text
+from rlharness_studies.statistics import (
+    difference,
+    noise_share,
+    pareto_front,
+    should_prune,
+)
+
+
+def test_difference_is_scipys_paired_interval_at_the_corrected_level():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 9))
+    expected = stats.ttest_rel(ours, theirs).confidence_interval(1 - 0.05 / 4)
+    found = difference(ours, theirs, comparisons=4)
+    assert (found.low, found.high) == pytest.approx(tuple(expected))
+
+
+def test_rounding_is_no_difference():
+    assert difference([0.1 + 0.2] * 5, [0.3] * 5) == Estimate(0, 0, 0)
+
+
+def test_unequal_seeds_are_not_paired():
+    with pytest.raises(ValueError, match="cannot be paired"):
+        difference([1, 2, 3], [1])
+
+
+def test_pruning_needs_earlier_trials_and_a_clear_gap():
+    earlier = [[10, 20, 30], [11, 21, 31], [12, 22, 32]]
+    assert should_prune([5, 14, 26], earlier)
+    assert not should_prune([5, 14, 26], earlier[:2])
+    assert not should_prune([5, 25, 26], earlier)
+    assert not should_prune([11, 21, 31], earlier)
+
+
+def test_pruning_spares_equally_good_trials():
+    scores = np.random.default_rng(0).normal(size=(2000, 8, 3))
+    rate = np.mean([should_prune(study[0], study[1:]) for study in scores])
+    assert rate < 0.05 + 2 * np.sqrt(0.05 * 0.95 / 2000)
+
+
+def test_pareto_front_drops_what_is_matched_or_beaten():
+    scores, costs = [5, 3, 4, 5, 1, 9], [4, 2, 2, 8, 1, 16]
+    assert pareto_front(scores, costs) == [4, 2, 0, 5]
+
+
+def test_noise_share_of_a_hand_worked_table():
+    # Means 1 and 5: MS(trials) = 2 · 8. Residuals are ±0.5: MS(residual) = 1.
+    assert noise_share([[0, 2], [5, 5]]) == pytest.approx(1 / 16)
+    assert noise_share([[0, 2], [2, 0]]) == 1
+    assert noise_share([[1], [2]]) is None
+
+
+@pytest.mark.parametrize(
+    ("value", "signed", "text"),
+    [
+        (Estimate(412.3, 380.1, 444.4), False, "412 [380, 444]"),
+        (Estimate(1.234, -0.5, 2.968), True, "+1.2 [-0.5, +3.0]"),
+        (Estimate(0.01234, 0.012, 0.01268), False, "0.01234 [0.01200, 0.01268]"),
+        (Estimate(500, 500, 500), False, "500 [500, 500]"),
+        (Estimate(7, np.nan, np.nan), False, "7.00"),
+        (Estimate(0, 0, 0), True, "+0 [+0, +0]"),
+    ],
+)
+def test_estimates_print_the_digits_that_matter(value, signed, text):
+    assert estimate_text(value, signed=signed) == text
