@@ -1,0 +1,189 @@
+"""A study's scores over two of its keys: actor and critic epochs, where it searched both."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+
+from rlharness_core.stats.estimates import Estimate, mean_interval
+from rlharness_core.study_result import (
+    ACTOR_EPOCHS,
+    CRITIC_EPOCHS,
+    StudyResult,
+    Trial,
+    decimals,
+    value_text,
+)
+from rlharness_reports import plots
+from rlharness_reports.page import Figure
+
+_MOST_ROWS_WITH_TEXT = 10
+_MOST_COLUMNS_WITH_TEXT = 8
+_MOST_TICKS = 12
+
+
+@dataclass(frozen=True)
+class Square:
+    """One cell of the heatmap. `state` is that of its most successful trial."""
+
+    row: int
+    column: int
+    state: str
+    score: Estimate | None
+
+
+def heatmap_keys(result: StudyResult) -> tuple[str, str] | None:
+    """The keys of the rows and the columns, if the space has two that make a table."""
+    if {ACTOR_EPOCHS, CRITIC_EPOCHS} <= set(result.space):
+        return ACTOR_EPOCHS, CRITIC_EPOCHS
+    listed = [key for key, values in result.space.items() if isinstance(values, tuple)]
+    listed = [key for key in listed if len(result.space[key]) > 1]
+    return (listed[0], listed[1]) if len(listed) > 1 else None
+
+
+def axis_values(result: StudyResult, key: str) -> list[Any]:
+    """The values that were listed for a key, or those that were drawn from its range."""
+    listed = result.space[key]
+    values = list(listed if isinstance(listed, tuple) else {t.params[key] for t in result.trials})
+    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+
+
+def squares(result: StudyResult, keys: tuple[str, str]) -> list[Square]:
+    """The cells that were tried. Trials that share one are averaged seed by seed."""
+    rows, columns = (axis_values(result, key) for key in keys)
+    shared: dict[tuple[int, int], list[Trial]] = {}
+    for trial in result.trials:
+        place = rows.index(trial.params[keys[0]]), columns.index(trial.params[keys[1]])
+        shared.setdefault(place, []).append(trial)
+    found = []
+    for place, trials in shared.items():
+        states = {trial.state for trial in trials}
+        state = next((word for word in ("complete", "pruned") if word in states), "failed")
+        scores = [trial.scores for trial in trials if trial.state == state]
+        score = None if state == "failed" else mean_interval(np.mean(scores, axis=0))
+        found.append(Square(*place, state, score))
+    return found
+
+
+def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figure]:
+    """The means. Where the cells are too small to hold their uncertainty, a second map has it."""
+    cells = squares(result, keys)
+    rows, columns = (axis_values(result, key) for key in keys)
+    with_text = len(rows) <= _MOST_ROWS_WITH_TEXT and len(columns) <= _MOST_COLUMNS_WITH_TEXT
+    means, half_widths = np.full((2, len(rows), len(columns)), np.nan)
+    for cell in cells:
+        if cell.score and cell.state == "complete":
+            means[cell.row, cell.column] = cell.score.value
+            half_widths[cell.row, cell.column] = cell.score.high - cell.score.value
+
+    def draw_means(axes: Axes) -> None:
+        reverse = "_r" if result.lower_is_better else ""
+        image = _draw_map(axes, means, plots.COLOUR_MAP + reverse, keys, rows, columns)
+        plots.title(axes, f"{result.name}: {result.score_name}")
+        for cell in cells if with_text else ():
+            red, green, blue, alpha = image.to_rgba(means)[cell.row, cell.column]
+            dark = alpha and 0.3 * red + 0.6 * green + 0.1 * blue < 0.5
+            style = {"color": "white" if dark else "black", "ha": "center", "va": "center"}
+            size = min(10.5, 54 / max(len(rows), len(columns)))
+            axes.text(cell.column, cell.row, _cell_text(cell), fontsize=size, **style)
+        entries = [*_mark_diagonal(axes, keys, rows, columns)]
+        entries += _mark_held_out(axes, result, keys, rows, columns)
+        if entries:
+            plots.legend(axes, entries)
+
+    def draw_half_widths(axes: Axes) -> None:
+        _draw_map(axes, half_widths, "Greys", keys, rows, columns)
+        plots.title(axes, "Half-width of the 95% interval")
+
+    caption = f"Mean over the {len(result.seeds)} search seeds"
+    caption += " ± half its 95% interval." if with_text and len(result.seeds) > 1 else "."
+    caption += " The best cell is partly luck: only the fresh seeds can confirm it."
+    if len(result.space) > 2:
+        caption += " Trials that differ only in other keys are averaged."
+    description = f"Heatmap of {result.score_name} by {keys[0]} and {keys[1]}"
+    yield plots.figure("heatmap", description, draw_means, caption=caption, height_inches=4.4)
+    if not with_text and np.isfinite(half_widths).any():
+        description = "The uncertainty of each cell of the heatmap"
+        yield plots.figure("uncertainty", description, draw_half_widths, height_inches=4.4)
+
+
+def _draw_map(
+    axes: Axes,
+    values: Any,
+    colours: str,
+    keys: tuple[str, str],
+    rows: Sequence[Any],
+    columns: Sequence[Any],
+) -> Any:
+    image = axes.imshow(values, cmap=colours, origin="lower", aspect="auto")
+    axes.figure.colorbar(image, ax=axes, aspect=28, pad=0.03).outline.set_visible(False)
+    axes.grid(False)
+    axes.set_facecolor("#F3F5F7")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    for axis, key, ticks in ((axes.yaxis, keys[0], rows), (axes.xaxis, keys[1], columns)):
+        shown = range(0, len(ticks), math.ceil(len(ticks) / _MOST_TICKS))
+        axis.set_ticks(shown, [plots.label(value_text(ticks[index]), 16) for index in shown])
+        axis.set_label_text(plots.label(key))
+    if sum(len(tick.get_text()) + 1 for tick in axes.get_xticklabels()) > 40:
+        axes.tick_params(axis="x", labelrotation=45)
+    return image
+
+
+def _cell_text(cell: Square) -> str:
+    if cell.score is None:
+        return "failed"
+    digits, half_width = decimals(cell.score), cell.score.high - cell.score.value
+    if cell.state == "pruned":
+        return f"{cell.score.value:z.{digits}f}\npruned"
+    spread = "" if math.isnan(half_width) else f"\n±{half_width:.{digits}f}"
+    return f"{cell.score.value:z.{digits}f}{spread}"
+
+
+def _mark_diagonal(
+    axes: Axes, keys: tuple[str, str], rows: list[Any], columns: list[Any]
+) -> Iterator[tuple[Artist, str]]:
+    coupled = [value for value in rows if value in columns]
+    if keys != (ACTOR_EPOCHS, CRITIC_EPOCHS) or not coupled:
+        return
+    halo = [withStroke(linewidth=3.6, foreground="white")]
+    for value in coupled:
+        corner = columns.index(value) - 0.47, rows.index(value) - 0.47
+        frame = Rectangle(corner, 0.94, 0.94, fill=False, edgecolor=plots.VERMILION, linewidth=2)
+        frame.set_path_effects(halo)
+        axes.add_patch(frame)
+    yield frame, "critic = actor"
+
+
+def _mark_held_out(
+    axes: Axes, result: StudyResult, keys: tuple[str, str], rows: list[Any], columns: list[Any]
+) -> Iterator[tuple[Artist, str]]:
+    marks: dict[str, Line2D] = {}
+    for entry in result.held_out:
+        row, column = (entry.params.get(key) for key in keys)
+        if row not in rows or column not in columns:
+            continue
+        if entry.is_default:
+            name, marker, size, shift = "default", "s", 6, -0.33
+        elif entry == result.winner:
+            name, marker, size, shift = "winner", "*", 12, 0.33
+        else:
+            name, marker, size, shift = "finalist", "o", 6, 0.33
+        (marks[name],) = axes.plot(
+            columns.index(column) + shift,
+            rows.index(row) + 0.32,
+            linestyle="none",
+            marker=marker,
+            markersize=size,
+            markerfacecolor="white",
+            markeredgecolor="black",
+            zorder=4 if name == "winner" else 3,
+        )
+    yield from ((mark, name) for name, mark in marks.items())

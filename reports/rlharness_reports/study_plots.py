@@ -1,0 +1,178 @@
+"""A study's figures, other than the heatmap."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+
+from rlharness_core.stats.estimates import Estimate
+from rlharness_core.study_result import StudyResult, Trial, value_text
+from rlharness_reports import plots
+from rlharness_reports.page import Figure
+from rlharness_reports.study_heatmap import axis_values
+from rlharness_reports.wording import number
+
+_MOST_LABELLED_POINTS = 12
+_VERDICT_COLOURS = {"better": plots.BLUE, "worse": plots.VERMILION, "unclear": plots.GREY}
+
+
+def held_out_figure(result: StudyResult) -> Figure | None:
+    """Each finalist's difference from the default."""
+    judged = [(entry, entry.difference) for entry in result.held_out if entry.difference]
+    if not judged:
+        return None
+
+    def draw(axes: Axes) -> None:
+        for position, (entry, found) in enumerate(judged):
+            colour = _VERDICT_COLOURS[entry.verdict]
+            axes.plot([found.low, found.high], [position] * 2, color=colour, linewidth=2)
+            marker, size = ("*", 14) if entry == result.winner else ("o", 7)
+            axes.plot(found.value, position, marker, color=colour, markersize=size)
+        axes.axvline(0, color=plots.INK, linestyle="--", linewidth=1)
+        axes.set_yticks(range(len(judged)), [_short(result, e.params, e.trial) for e, _ in judged])
+        axes.set_ylim(len(judged) - 0.5, -0.5)
+        axes.set_xlabel(plots.label(f"{result.score_name} minus the default's", 48))
+        axes.grid(False, axis="y")
+        plots.title(axes, "Against the default")
+
+    side = "left" if result.lower_is_better else "right"
+    return plots.figure(
+        "held-out",
+        "Each finalist's difference from the default on fresh seeds, with its interval",
+        draw,
+        caption=f"A finalist beats the default if its whole interval lies {side} of the line. "
+        f"Labels give {_short_key(result)}.",
+        height_inches=1.2 + 0.35 * len(judged),
+    )
+
+
+def compute_figure(result: StudyResult) -> Figure | None:
+    """Score against compute, with the Pareto front."""
+    trials = [trial for trial in _complete(result) if trial.compute is not None]
+    costs = [trial.compute or 0.0 for trial in trials]
+    if len(set(costs)) < 2:
+        return None
+    by_number = {trial.number: trial for trial in trials}
+    front = [by_number[trial_number] for trial_number in result.pareto_front]
+
+    def draw(axes: Axes) -> None:
+        others = [trial for trial in trials if trial.number not in result.pareto_front]
+        entries: list[tuple[Artist, str]] = []
+        corners = [(trial.compute, _score(trial).value) for trial in front]
+        steps = zip(*corners, (max(costs), corners[-1][1]), strict=True)
+        axes.step(*steps, where="post", color=plots.BLUE, linewidth=1.2)
+        entries.append(
+            (_points(axes, [t.compute for t in front], front, plots.BLUE), "Pareto front")
+        )
+        if others:
+            mark = _points(axes, [t.compute for t in others], others, plots.GREY, filled=False)
+            entries.append((mark, "other trials"))
+        for trial, corner in zip(front, corners, strict=True):
+            if len(front) <= _MOST_LABELLED_POINTS:
+                text = _short(result, trial.params, trial.number)
+                axes.annotate(
+                    text, corner, (-4, 4), textcoords="offset points", ha="right", fontsize=9
+                )
+        plots.count_ticks(axes.xaxis)
+        if min(costs) > 0 and max(costs) > 5 * min(costs):
+            axes.set_xscale("log")
+            _log_ticks(axes.xaxis, max(costs) / min(costs))
+        axes.margins(x=0.12)
+        axes.set(xlabel=f"{result.compute_unit} a seed", ylabel=plots.label(result.score_name))
+        plots.title(axes, "What more compute buys")
+        plots.legend(axes, entries)
+
+    caption = (
+        "On the search seeds, with 95% intervals. No trial is both cheaper and better than one "
+        f"on the front. Labels give {_short_key(result)}."
+    )
+    description = f"{result.score_name} against {result.compute_unit}, with the Pareto front"
+    return plots.figure("pareto", description, draw, caption=caption, height_inches=4.4)
+
+
+def importance_figure(result: StudyResult) -> Figure:
+    keys, shares = list(result.importances), list(result.importances.values())
+
+    def draw(axes: Axes) -> None:
+        bars = axes.barh(range(len(keys)), shares, height=0.55, color=plots.BLUE)
+        axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4)
+        axes.set_yticks(range(len(keys)), [plots.label(key, 22) for key in keys])
+        axes.set(xlim=(0, 1.15), ylim=(len(keys) - 0.5, -0.5), xticks=[0, 0.5, 1])
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(False, axis="y")
+        plots.title(axes, "Importance of each key")
+
+    listed = ", ".join(f"{key} {share:.0%}" for key, share in result.importances.items())
+    return plots.figure(
+        "importances",
+        f"Parameter importances: {listed}",
+        draw,
+        caption="Each key's share of the main effects within this space, by fANOVA.",
+        height_inches=1.1 + 0.4 * len(keys),
+    )
+
+
+def slice_figure(result: StudyResult, key: str) -> Figure:
+    """Score against one key, whatever the others were."""
+    trials = _complete(result)
+    places = [trial.params[key] for trial in trials]
+
+    def draw(axes: Axes) -> None:
+        if isinstance(result.space[key], tuple):
+            values = axis_values(result, key)
+            _points(axes, [values.index(place) for place in places], trials, plots.BLUE)
+            shown = range(0, len(values), math.ceil(len(values) / _MOST_LABELLED_POINTS))
+            names = [plots.label(value_text(values[index]), 16) for index in shown]
+            crowded = sum(len(name) + 1 for name in names) > 44
+            axes.set_xticks(shown, names, rotation=45 if crowded else 0)
+            axes.set_xlim(-0.5, len(values) - 0.5)
+        else:
+            _points(axes, places, trials, plots.BLUE)
+            if key in result.log_keys:
+                axes.set_xscale("log")
+                _log_ticks(axes.xaxis, max(places) / min(places))
+        axes.set(xlabel=plots.label(key), ylabel=plots.label(result.score_name))
+        plots.title(axes, f"By {key}")
+
+    return plots.figure(f"by-{key}", f"{result.score_name} of each trial against {key}", draw)
+
+
+def _complete(result: StudyResult) -> list[Trial]:
+    return [trial for trial in result.trials if trial.state == "complete"]
+
+
+def _score(trial: Trial) -> Estimate:
+    assert trial.score is not None, "a complete trial has a score"
+    return trial.score
+
+
+def _points(
+    axes: Axes, places: Sequence[Any], trials: Sequence[Trial], colour: str, *, filled: bool = True
+) -> Artist:
+    means, lows, highs = zip(*map(_score, trials), strict=True)
+    axes.vlines(places, lows, highs, color=colour, alpha=0.35, linewidth=1.2)
+    face = colour if filled else "white"
+    return axes.plot(places, means, "o", color=colour, markerfacecolor=face, markersize=5.5)[0]
+
+
+def _log_ticks(axis: Axis, ratio: float) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 50 else (1,), numticks=6))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+
+
+def _short(result: StudyResult, params: Any, trial_number: int | None) -> str:
+    """A setting in a few characters: its values, or its trial's number where they are many."""
+    if len(result.space) > 2:
+        return f"#{trial_number}"
+    return " / ".join(plots.label(value_text(params[key]), 10) for key in result.space)
+
+
+def _short_key(result: StudyResult) -> str:
+    if len(result.space) > 2:
+        return "the trial's number"
+    return " / ".join(result.space)

@@ -1,0 +1,180 @@
+"""The report of a study: the answer on fresh seeds first, then the search behind it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.study_result import (
+    HeldOut,
+    StudyResult,
+    Trial,
+    estimate_text,
+    setting_text,
+    value_text,
+)
+from rlharness_reports import study_heatmap, study_plots
+from rlharness_reports.page import (
+    Badge,
+    Block,
+    Bullets,
+    Cell,
+    Code,
+    Details,
+    Facts,
+    Heading,
+    Mono,
+    Page,
+    Table,
+    Text,
+    Tone,
+    Verdict,
+)
+from rlharness_reports.wording import count, prose, sentence
+
+_MOSTLY_NOISE = 0.5
+_TONES: dict[str, Tone] = {"better": "pass", "worse": "fail", "failed": "fail"}
+
+
+def study_page(result: StudyResult) -> Page:
+    blocks = [*_warnings(result), *_held_out(result), *_search(result), *_failures(result)]
+    blocks += [*_definition(result), Heading("Repeat it"), Code(result.command, "sh")]
+    return Page(f"Study {result.name}", _verdict(result), blocks, _numbers(result))
+
+
+def _verdict(result: StudyResult) -> Verdict:
+    tone: Tone = "fail" if result.error else "pass" if result.winner else "neutral"
+    states = Counter(trial.state for trial in result.trials)
+    exceptions = "".join(
+        f", {states[word]} {word}" for word in ("pruned", "failed") if states[word]
+    )
+    context = (
+        Mono(result.name),
+        f" · {count(len(result.trials), f'{result.sampler} trial')}{exceptions}",
+        f" · {count(len(result.seeds), 'seed')} each · {result.score_name}",
+        ", lower is better" if result.lower_is_better else "",
+    )
+    return Verdict(result.verdict.upper(), prose(result.summary), tone, context)
+
+
+def _warnings(result: StudyResult) -> Iterator[Block]:
+    if result.warnings:
+        yield Bullets([prose(sentence(warning)) for warning in result.warnings])
+
+
+def _held_out(result: StudyResult) -> Iterator[Block]:
+    if not result.held_out:
+        return
+    searched = {trial.number: trial.score for trial in result.trials}
+    yield Heading(f"Held out: {count(len(result.held_out_seeds), 'fresh seed')}")
+    yield Table(
+        ["Setting", "Verdict", "Minus default", "Fresh seeds", "Search seeds", _unit(result)],
+        [
+            [
+                Mono(setting_text(entry.params)),
+                Badge("winner" if entry == result.winner else entry.verdict, _tone(entry.verdict)),
+                estimate_text(entry.difference, signed=True) or None,
+                estimate_text(entry.score) or None,
+                None if entry.trial is None else estimate_text(searched[entry.trial]),
+                entry.compute,
+            ]
+            for entry in result.held_out
+        ],
+    )
+    yield Text(
+        f"Mean {result.score_name} with its 95% interval. The fresh seeds had no part in choosing "
+        "the finalists, so they are free of the luck that flatters the search's best. Differences "
+        "are paired by seed, and their intervals are widened to hold together.",
+        quiet=True,
+    )
+    if figure := study_plots.held_out_figure(result):
+        yield figure
+
+
+def _search(result: StudyResult) -> Iterator[Block]:
+    yield Heading("The search")
+    if any(trial.state == "complete" for trial in result.trials):
+        mapped = study_heatmap.heatmap_keys(result)
+        if mapped:
+            yield from study_heatmap.heatmap_figures(result, mapped)
+        if figure := study_plots.compute_figure(result):
+            yield figure
+        for key in result.space:
+            if key not in (mapped or ()):
+                yield study_plots.slice_figure(result, key)
+    if result.importances:
+        yield study_plots.importance_figure(result)
+    if result.noise_share is not None:
+        text = f"Seed noise explains about {result.noise_share:.0%} of the variance between trials."
+        if result.noise_share >= _MOSTLY_NOISE:
+            text += " Their ranking and the importances say little: add seeds, or widen the space."
+        yield Text(text)
+    columns = ["Trial", *map(Mono, result.space), "State", "Score", _unit(result)]
+    rows: list[list[Cell]] = [
+        [
+            trial.number,
+            *(Mono(value_text(trial.params[key])) for key in result.space),
+            Badge(trial.state, _tone(trial.state)),
+            estimate_text(trial.score) or None,
+            trial.compute,
+            "yes" if trial.number in result.pareto_front else "",
+        ]
+        for trial in result.trials
+    ]
+    yield Details("Every trial", [Table([*columns, "Pareto front"], rows)])
+
+
+def _failures(result: StudyResult) -> Iterator[Block]:
+    failed = [(f"Trial {trial.number}", trial) for trial in result.trials if trial.error]
+    entries: list[tuple[str, Trial | HeldOut]] = [*failed]
+    entries += [("Held out", entry) for entry in result.held_out if entry.error]
+    if entries:
+        yield Heading("Failures")
+    for place, entry in entries:
+        yield Details(f"{place}: {setting_text(entry.params)}", [Code(entry.error or "")])
+
+
+def _definition(result: StudyResult) -> Iterator[Block]:
+    yield Heading("What was searched")
+    facts: list[tuple[str, Cell]] = [
+        (key, Mono(values if isinstance(values, str) else ", ".join(map(value_text, values))))
+        for key, values in result.space.items()
+    ]
+    facts += [
+        ("Search seeds", format_seeds(result.seeds)),
+        ("Fresh seeds", format_seeds(result.held_out_seeds)),
+    ]
+    yield Facts(facts)
+    rows = [[Mono(key), Mono(_exact(value))] for key, value in result.settings.items()]
+    if rows:
+        yield Details("What all trials share", [Table(["Key", "Value"], rows)])
+
+
+def _numbers(result: StudyResult) -> Table:
+    """One row for each seed of each setting, or a single one for a setting without scores."""
+    stages: list[tuple[str, int | None, str, Trial | HeldOut, Sequence[int]]] = [
+        *(("search", t.number, t.state, t, result.seeds) for t in result.trials),
+        *(("held_out", e.trial, e.verdict, e, result.held_out_seeds) for e in result.held_out),
+    ]
+    rows: list[list[Cell]] = []
+    for stage, trial_number, state, entry, seeds in stages:
+        values = [entry.params.get(key) for key in result.space]
+        setting = [value if type(value) in (int, float) else _exact(value) for value in values]
+        scored: list[tuple[Cell, Cell]] = [*zip(seeds, entry.scores, strict=False)]
+        for seed, score in scored or [(None, None)]:
+            rows.append([stage, trial_number, state, *setting, seed, score, entry.compute])
+    compute = "mean_" + result.compute_unit.lower().replace(" ", "_")
+    return Table(["stage", "trial", "state", *result.space, "seed", "score", compute], rows)
+
+
+def _tone(word: str) -> Tone:
+    return _TONES.get(word, "neutral")
+
+
+def _unit(result: StudyResult) -> str:
+    return result.compute_unit[0].upper() + result.compute_unit[1:]
+
+
+def _exact(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
