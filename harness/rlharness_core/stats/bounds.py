@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-_NO_SKEW = 1e-4
+_LARGEST_BETA_SHAPE = 1e5
 
 
 class Sample(NamedTuple):
@@ -21,16 +21,15 @@ class Sample(NamedTuple):
     seeds: int
     mean: float
     second: float
-    """Σ (x − x̄)² / n."""
+    """Σ (x − x̄)² / n, and likewise the next two."""
     third: float
-    """Σ (x − x̄)³ / n."""
+    fourth: float
 
     @classmethod
     def of(cls, scores: NDArray[np.float64]) -> Self:
         mean = float(scores.mean())
-        offsets = scores - mean
-        squares = offsets * offsets
-        return cls(scores.size, mean, float(squares.mean()), float((squares * offsets).mean()))
+        powers = np.vander(scores - mean, 5, increasing=True)
+        return cls(scores.size, mean, *powers.mean(axis=0)[2:].tolist())
 
     @property
     def variance_of_mean(self) -> float:
@@ -43,14 +42,16 @@ def lower_bound(base: Sample, candidate: Sample, worst: float, best: float, alph
 
     x is the candidate's scores and one imagined seed at `worst`; y is the base's scores and one
     imagined seed at `best`. For one side this is Gaffke's bound on a bounded mean, and for scores
-    of two values it is Clopper and Pearson's. The quantile is that of the gamma distribution with
-    the same three cumulants, so no random number is drawn.
+    of two values it is Clopper and Pearson's. The quantile is that of the beta distribution with
+    the same four cumulants, so no random number is drawn.
     """
-    x_mean, x_variance, x_third = _weighted_mean_cumulants(candidate, worst)
-    y_mean, y_variance, y_third = _weighted_mean_cumulants(base, best)
-    spread = math.sqrt(x_variance + y_variance)
-    skew = (x_third - y_third) / spread**3 if spread**3 else 0.0
-    return x_mean - y_mean + spread * _standard_gamma_quantile(skew, alpha)
+    x = _weighted_mean_cumulants(candidate, worst)
+    y = _weighted_mean_cumulants(base, best)
+    difference, variance = x[0] - y[0], x[1] + y[1]
+    if not (variance**2):
+        return difference
+    skew, kurtosis = (x[2] - y[2]) / variance**1.5, (x[3] + y[3]) / variance**2
+    return difference + math.sqrt(variance) * _standard_beta_quantile(skew, kurtosis, alpha)
 
 
 def upper_bound(base: Sample, candidate: Sample, alpha: float) -> float:
@@ -71,23 +72,38 @@ def upper_bound(base: Sample, candidate: Sample, alpha: float) -> float:
     return float(candidate.mean - base.mean + half_width)
 
 
-def _weighted_mean_cumulants(sample: Sample, imagined: float) -> tuple[float, float, float]:
-    """κ₁ = m₁, κ₂ = m₂ / (N + 1), κ₃ = 2 m₃ / ((N + 1)(N + 2)).
+def _weighted_mean_cumulants(sample: Sample, imagined: float) -> tuple[float, float, float, float]:
+    """Of Σ wᵢ xᵢ over the N = n + 1 scores, whose mean is m₁ and central moments m₂, m₃, m₄:
 
-    m₁, m₂ and m₃ are the mean and the central moments of the N = n + 1 scores.
+    κ₁ = m₁                κ₃ = 2 m₃ / ((N + 1)(N + 2))
+    κ₂ = m₂ / (N + 1)      κ₄ = (3 N m₂² + 6 m₄) / ((N + 1)(N + 2)(N + 3)) − 3 κ₂²
     """
-    seeds, points = sample.seeds, sample.seeds + 1
+    seeds, _, second, third, fourth = sample
+    points = seeds + 1
     mean = sample.mean + (imagined - sample.mean) / points
     shift, offset = sample.mean - mean, imagined - mean
-    second = (seeds * (sample.second + shift**2) + offset**2) / points
-    third = (seeds * (sample.third + 3 * shift * sample.second + shift**3) + offset**3) / points
-    return mean, second / (points + 1), 2 * third / ((points + 1) * (points + 2))
+    m2 = (seeds * (second + shift**2) + offset**2) / points
+    m3 = (seeds * (third + 3 * shift * second + shift**3) + offset**3) / points
+    shifted_fourth = fourth + 4 * shift * third + 6 * shift**2 * second + shift**4
+    m4 = (seeds * shifted_fourth + offset**4) / points
+    variance = m2 / (points + 1)
+    rising = (points + 1) * (points + 2)
+    moment = (3 * points * m2**2 + 6 * m4) / (rising * (points + 3))
+    return mean, variance, 2 * m3 / rising, moment - 3 * variance**2
 
 
-def _standard_gamma_quantile(skew: float, probability: float) -> float:
-    """A quantile of the distribution with mean 0, variance 1 and this skew (Pearson's type III)."""
-    if abs(skew) < _NO_SKEW:
-        return float(special.ndtri(probability))
-    shape = 4 / skew**2
-    inverse = special.gammaincinv if skew > 0 else special.gammainccinv
-    return float((inverse(shape, probability) - shape) * skew / 2)
+def _standard_beta_quantile(skew: float, kurtosis: float, probability: float) -> float:
+    """A quantile of the beta distribution with mean 0, variance 1, skew γ and excess kurtosis κ.
+
+        ν = a + b = 3 (κ − γ² + 2) / (3γ² / 2 − κ)
+        b − a = ν (ν + 2) γ / √((ν + 2)² γ² + 16 (ν + 1))
+
+    No beta distribution has κ ≥ 3γ² / 2. A very large ν gives the nearest one there.
+    """
+    total = _LARGEST_BETA_SHAPE
+    if kurtosis < 1.5 * skew**2:
+        total = min(total, 3 * (kurtosis - skew**2 + 2) / (1.5 * skew**2 - kurtosis))
+    lean = (total + 2) * skew / math.hypot((total + 2) * skew, 4 * math.sqrt(total + 1))
+    a, b = total * (1 - lean) / 2, total * (1 + lean) / 2
+    spread = math.sqrt(a * b / (total + 1)) / total
+    return float((special.betaincinv(a, b, probability) - a / total) / spread)

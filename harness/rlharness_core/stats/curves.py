@@ -13,8 +13,8 @@ from rlharness_core.histories import Curve
 
 FINAL_SHARE = 0.1
 """The final return is the mean over this last share of the environment steps."""
-OVERFLOW = 1e100
-"""Larger values count as infinite: MLflow stores infinity as the largest float."""
+OVERFLOW = 1e60
+"""Larger values count as infinite: MLflow stores that as the largest float, and powers overflow."""
 
 
 def finite_part(curve: Curve) -> Curve:

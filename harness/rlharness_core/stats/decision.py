@@ -68,8 +68,10 @@ def measure_scale(base: SideScores, margin: Margin, logged_from_start: bool = Tr
     """gain = mean(final − start) over the base's seeds, where a collapsed seed gains nothing."""
     final = base.by_criterion["final"]
     sound = ~np.isnan(final)
-    if base.start is None or not sound.any():
-        return Scale(math.nan, 0.0, margin.in_units(0.0), math.inf, 0)
+    assert base.start is not None
+    if not sound.any():
+        start = float(base.start.mean())
+        return Scale(start, 0.0, margin.in_units(0.0), start, 0)
     gains = Sample.of(np.where(sound, final - base.start, 0.0))
     clear = gains.seeds > 1 and abs(gains.mean) > 3 * math.sqrt(gains.variance_of_mean)
     trend = int(np.sign(gains.mean)) if clear else 0
@@ -104,7 +106,6 @@ def decide(
     base_seeds = base.by_criterion[criterion].size
     both = np.concatenate([base.by_criterion[criterion], candidate.by_criterion[criterion]])
     worst = float(np.nanmin(both, initial=scale.collapse))
-    worst = worst if math.isfinite(worst) else 0.0
     best = float(np.nanmax(both, initial=worst))
     base_scores, scores = np.split(np.where(np.isnan(both), worst, both), [base_seeds])
     reference, hoped = Sample.of(base_scores), Sample.of(scores)

@@ -22,8 +22,15 @@ from rlharness_core.stats.estimates import (
 )
 from rlharness_core.stats.looks import ALPHA, MIN_SEEDS, look_alpha
 from rlharness_core.stats.margins import Margin, parse_margin
-from rlharness_core.stats.metrics import choose_metric, is_lower_better
-from rlharness_core.stats.scoring import EnvScores, Remarks, counted_runs, pair_by_env, score_env
+from rlharness_core.stats.metrics import choose_metric, is_lower_better, spelled_as
+from rlharness_core.stats.scoring import (
+    EnvScores,
+    Remarks,
+    counted_runs,
+    pair_by_env,
+    require_one_axis,
+    score_env,
+)
 from rlharness_core.stats.text import describe
 from rlharness_core.verdicts import Verdict
 
@@ -77,7 +84,8 @@ def compare_groups(
     if lower_is_better is None:
         lower_is_better = is_lower_better(metric)
     rules = _Rules(metric, lower_is_better, parsed_margin, len(candidates), max_seeds)
-    return tuple(_compare(base, candidate, rules) for candidate in candidates)
+    base, *others = (spelled_as(group, metric) for group in (base, *candidates))
+    return tuple(_compare(base, candidate, rules) for candidate in others)
 
 
 def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
@@ -86,6 +94,7 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         replace(group, runs=tuple(counted_runs(group, rules.metric, remarks)))
         for group in (base, candidate)
     )
+    require_one_axis(old, new, remarks)
     envs = [
         score_env(*pair, rules.metric, rules.sign, rules.max_seeds is not None, remarks)
         for pair in pair_by_env(old, new, remarks)

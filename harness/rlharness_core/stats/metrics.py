@@ -3,9 +3,11 @@
 import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rlharness_core.errors import UsageError
 from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup
+from rlharness_core.logs import names
 
 _HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
 _LOWER_WORDS = {"loss", "losses", "error", "errors", "cost", "regret", "perplexity", "mse", "mae"}
@@ -40,13 +42,23 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
         raise UsageError(f"the groups share no metric, so log one under the same name: {logged}")
     if metric in shared:
         return metric
-    same_but_for_case = [name for name in shared if name.casefold() == metric.casefold()]
-    if len(same_but_for_case) == 1:
-        return same_but_for_case[0]
-    lacking = next(group for group in witnesses if metric not in _logged(group))
+    spellings = [names.find([metric], sorted(_logged(group))) for group in witnesses]
+    if all(spellings):
+        return str(spellings[0])
+    lacking = witnesses[spellings.index(None)]
     nearest = difflib.get_close_matches(metric, shared, n=1)
     fix = f"did you mean {nearest[0]!r}?" if nearest else f"the groups share {listed or 'none'}"
     raise UsageError(f"{lacking.name!r} has no metric {metric!r}; {fix}")
+
+
+def spelled_as(group: RunGroup, metric: str) -> RunGroup:
+    """The group with the metric under that very name, whatever its runs' case and punctuation."""
+    runs = []
+    for run in group.runs:
+        own = None if metric in run.curves else names.find([metric], run.curves)
+        curves = {metric if name == own else name: curve for name, curve in run.curves.items()}
+        runs.append(replace(run, curves=curves) if own else run)
+    return replace(group, runs=tuple(runs))
 
 
 def is_lower_better(metric: str) -> bool | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlharness_core.errors import UsageError
 from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunGroup, RunHistory
+from rlharness_core.logs.names import STEP_AXIS
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
 from rlharness_core.stats.decision import SideScores
@@ -51,7 +52,8 @@ def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHist
     kinds: Counter[str] = Counter()
     for run in group.runs:
         curve = run.curves.get(metric, _NO_CURVE)
-        known_seed = run.seed is not None and run.run_id is not None
+        # Only in our own runs is the seed known to be all that differs.
+        known_seed = run.seed is not None and bool(run.provenance.packages)
         identity = (run.env, run.seed, curve.values.tobytes())
         retried = run.status not in ("finished", "diverged") and (run.env, run.seed) in ended
         if known_seed and (retried or identity in seen):
@@ -82,6 +84,20 @@ def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHist
     if not counted:
         raise UsageError(f"{group.name!r} has no finished run; wait for one, or resume it")
     return counted
+
+
+def require_one_axis(base: RunGroup, candidate: RunGroup, remarks: Remarks) -> None:
+    """Refuse curves whose steps count different things."""
+    axes = {
+        run.config.get(STEP_AXIS): f"{run.label} of {group.name}"
+        for group in (candidate, base)
+        for run in group.runs
+        if run.curves
+    }
+    if len(axes) > 1:
+        counted = " and ".join(f"{run} counts {axis or 'env steps'}" for axis, run in axes.items())
+        raise UsageError(f"the curves cannot be aligned: {counted}; add a column `env_steps`")
+    remarks.notes.extend(f"the steps count {axis}, not env steps" for axis in axes if axis)
 
 
 def pair_by_env(
@@ -148,6 +164,8 @@ def score_env(
             f"{base.name} ran for {lasts[0]:,} env steps{where} and {candidate.name} for "
             f"{lasts[1]:,}; {treatment}"
         )
+    if not any(new):
+        remarks.blockers.append(f"every run of {candidate.name}{where} collapsed")
     base_ends = [curve.env_steps[-1] for curve in old if curve] or [0]
     expected_end = min(last, np.quantile(base_ends, 0.1, method="higher"))
     cut_short = np.array([bool(c and c.env_steps[-1] < SHORT_SHARE * expected_end) for c in new])
@@ -169,6 +187,9 @@ def score_env(
 
     openings = [_opening(run, curve, metric) for run, curve in zip(base.runs, old, strict=True)]
     starts = np.array([sign * curve.values[0] if curve else np.nan for curve in openings])
+    if not any(openings):
+        # Every seed of the base collapsed, so only the candidate shows where training starts.
+        starts[:] = sign * np.mean([curve.values[0] for curve in new if curve] or [0])
     opening_steps = [curve.env_steps[0] for curve in openings if curve] or [last]
     return EnvScores(
         env,
