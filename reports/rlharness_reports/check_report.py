@@ -4,28 +4,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.checking.result import CheckResult, Divergence, FileLines, Replay, SideInfo
-from rlharness_reports.differences import differing, shared
+from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
+from rlharness_reports.numbers import Number, numbers_table
 from rlharness_reports.page import (
     Block,
     Bullets,
     Cell,
     Code,
-    Details,
     Facts,
     Heading,
     Inline,
     Mono,
     Page,
     Span,
-    Table,
     Text,
     Verdict,
     tone_of,
 )
 from rlharness_reports.wording import count, prose, scientific, sentence
 from rlharness_reports.writing import write_page
-
-_MOST_UNFOLDED_DIFF_LINES = 40
 
 
 def write_check_report(result: CheckResult, path: Path) -> tuple[Path, ...]:
@@ -34,9 +31,18 @@ def write_check_report(result: CheckResult, path: Path) -> tuple[Path, ...]:
 
 
 def check_page(result: CheckResult) -> Page:
-    blocks = [*_evidence(result), *_coverage(result), *_changes(result)]
+    blocks, numbers = list(_alerts(result)), list(_numbers(result))
+    if result.comparison:
+        from rlharness_reports.learning_section import learning_section
+
+        learning, scores = learning_section([result.comparison])
+        blocks += learning
+        numbers += [number for number in scores if number.quantity != "verdict"]
+    blocks += [*_evidence(result), *_coverage(result), *_changes(result)]
     blocks += [Heading("Repeat it"), Code(result.command, "sh")]
-    return Page(f"{result.verdict}: {result.name}", _verdict(result), blocks, _numbers(result))
+    return Page(
+        f"{result.verdict}: {result.name}", _verdict(result), blocks, numbers_table(numbers)
+    )
 
 
 def _verdict(result: CheckResult) -> Verdict:
@@ -60,7 +66,7 @@ def _revision(side: SideInfo) -> tuple[Span, ...]:
     return (Mono(side.revision), " (", Mono(side.commit[:9]), ")")
 
 
-def _evidence(result: CheckResult) -> Iterator[Block]:
+def _alerts(result: CheckResult) -> Iterator[Block]:
     if result.advice:
         yield Text(prose(result.advice))
     if result.output:
@@ -69,6 +75,9 @@ def _evidence(result: CheckResult) -> Iterator[Block]:
     if result.warnings:
         yield Heading("Warnings")
         yield Bullets([(Mono(w.code), " ", *prose(w.message)) for w in result.warnings])
+
+
+def _evidence(result: CheckResult) -> Iterator[Block]:
     if result.first_divergence:
         yield Heading("First difference")
         yield _divergence(result.first_divergence)
@@ -121,7 +130,7 @@ def _coverage(result: CheckResult) -> Iterator[Block]:
         gaps.append("No episode ended.")
     elif seen.env_steps and not seen.time_limits:
         gaps.append("No episode hit a time limit.")
-    if seen.cut_short:
+    if seen.cut_short and not result.comparison:
         gaps.append("The run was stopped at the check's budget, so its later part was not seen.")
     if seen.optimizer_steps or seen.env_steps:
         counts = [count(seen.optimizer_steps, "optimizer step")]
@@ -137,49 +146,32 @@ def _coverage(result: CheckResult) -> Iterator[Block]:
 
 
 def _changes(result: CheckResult) -> Iterator[Block]:
-    yield Heading("What differs")
     sides = (("Base", result.base), ("Head", result.head))
-    settings = [(name, [side.settings]) for name, side in sides]
-    packages = [(name, [side.packages]) for name, side in sides]
-    same = []
-    if result.diff:
-        lines = len(result.diff.splitlines())
-        diff = Code(result.diff, "diff")
-        folded = Details(f"The code's diff ({count(lines, 'line')})", [diff])
-        yield diff if lines <= _MOST_UNFOLDED_DIFF_LINES else folded
-    elif result.verdict != "error":
-        same.append("code")
-    for noun, values in (("Setting", settings), ("Package", packages)):
-        # A side that failed early recorded nothing, which is not a difference.
-        if result.verdict == "error" and not all(mappings[0] for _, mappings in values):
-            continue
-        table = differing(noun, values)
-        if table.rows:
-            yield table
-        elif values[0][1][0]:
-            same.append(f"{noun.lower()}s")
-    if same:
-        yield Text(f"The same on both sides: {', '.join(same)}.")
-    common = shared("Setting", settings)
-    if common.rows:
-        yield Details(f"{count(len(common.rows), 'shared setting')}", [common])
+    recorded: dict[str, Sides] = {
+        "Setting": [(name, [side.settings]) for name, side in sides],
+        "Package": [(name, [side.packages]) for name, side in sides],
+    }
+    kinds = {noun: both for noun, both in recorded.items() if any(any(one[1]) for one in both)}
+    same_code = not result.diff and result.verdict != "error"
+    blocks = [diff_block("The change", result.diff)] if result.diff else []
+    blocks += differences(
+        kinds, also_same=["code"] if same_code else [], empty_is_unknown=result.verdict == "error"
+    )
+    if blocks:
+        yield from (Heading("What differs"), *blocks, *folded_shared(recorded["Setting"]))
 
 
-def _numbers(result: CheckResult) -> Table:
+def _numbers(result: CheckResult) -> Iterator[Number]:
     seen, found, replay = result.observed, result.first_divergence, result.replay
-    rows: list[tuple[Cell, ...]] = [
-        ("verdict", None, None, result.verdict),
-        ("passed", None, None, str(result.passed).lower()),
-        ("optimizer_steps", None, None, seen.optimizer_steps),
-        ("env_steps", None, None, seen.env_steps),
-        ("episode_ends", None, None, seen.episode_ends),
-        ("time_limits", None, None, seen.time_limits),
-    ]
+    yield Number("verdict", result.name, verdict=result.verdict)
+    yield Number("passed", result.name, value=int(result.passed))
+    for quantity in ("optimizer_steps", "env_steps", "episode_ends", "time_limits"):
+        yield Number(quantity, result.name, value=getattr(seen, quantity))
     if found:
-        rows.append(("first_divergence", found.signal, found.index, found.size))
+        yield Number("first_divergence_index", result.name, metric=found.signal, value=found.index)
     if replay:
-        rows.append(("tolerance", None, None, replay.tolerance))
-        rows.append(("largest_error", None, None, replay.largest_error))
+        yield Number("tolerance", result.name, value=replay.tolerance)
+        yield Number("largest_error", result.name, value=replay.largest_error)
         for signal, points in replay.errors.items():
-            rows += [("replay_error", signal, index, error) for index, error in points]
-    return Table(["quantity", "signal", "index", "value"], rows)
+            about = Number("replay_error", result.name, metric=signal)
+            yield from (about._replace(optimizer_step=at, value=error) for at, error in points)

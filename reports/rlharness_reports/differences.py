@@ -1,30 +1,63 @@
-"""Tables of what differs between sides: settings, packages, platforms."""
+"""What differs between sides, and what they share: settings, code, packages, platforms."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlharness_reports.page import Cell, Inline, Mono, Table
+from rlharness_reports.page import Block, Cell, Code, Details, Inline, Mono, Table, Text, plain
+from rlharness_reports.wording import count, listed
 
-Values = Sequence[Mapping[str, Any]]
-"""One side's mappings, one for each of its runs."""
+Sides = Sequence[tuple[Inline, Sequence[Mapping[str, Any]]]]
+"""Each side's name, and a mapping for each of its runs."""
 
+_PLURALS = {"Setting": "settings", "Code": "code", "Package": "packages", "Platform": "platform"}
 _MOST_VALUES = 4
 _MOST_CHARACTERS = 300
+_MOST_UNFOLDED_ROWS = 15
+_MOST_UNFOLDED_LINES = 40
 
 
-def differing(noun: str, sides: Sequence[tuple[Inline, Values]]) -> Table:
-    """The keys whose values are not the same on all sides."""
-    return _table(noun, sides, same=False)
+def differences(
+    kinds: Mapping[str, Sides], *, also_same: Sequence[str] = (), empty_is_unknown: bool = True
+) -> Iterator[Block]:
+    """A table for each kind that differs. What a side did not record is never called the same."""
+    same = list(also_same)
+    unknown: dict[tuple[str, ...], list[str]] = {}
+    for noun, sides in kinds.items():
+        known = [side for side in sides if any(side[1]) or not empty_is_unknown]
+        if lacking := tuple(plain(side[0]) for side in sides if side not in known):
+            unknown.setdefault(lacking, []).append(_PLURALS[noun])
+        rows = _rows(known, same=False)
+        table = Table([noun, *(name for name, _ in known)], rows)
+        if len(rows) > _MOST_UNFOLDED_ROWS:
+            yield Details(f"{count(len(rows), 'difference')} in {_PLURALS[noun]}", [table], True)
+        elif rows:
+            yield table
+        elif len(known) > 1:
+            same.append(_PLURALS[noun])
+    if same:
+        yield Text(f"No difference in {listed(same, 'or')}.")
+    for names, nouns in unknown.items():
+        yield Text(f"Not recorded for {listed(names)}: {', '.join(nouns)}.", quiet=True)
 
 
-def shared(noun: str, sides: Sequence[tuple[Inline, Values]]) -> Table:
-    """The keys whose values are the same on all sides."""
-    table = _table(noun, sides, same=True)
-    return Table([noun, "Value"], [row[:2] for row in table.rows])
+def folded_shared(sides: Sides, noun: str = "Setting") -> Iterator[Block]:
+    """The keys with the same values on all sides, if there are any."""
+    if rows := _rows(sides, same=True):
+        title = f"shared {_PLURALS[noun]}" if len(sides) > 1 else _PLURALS[noun]
+        table = Table([noun, "Value"], [row[:2] for row in rows])
+        yield Details(f"{title.capitalize()} ({len(rows)})", [table])
 
 
-def _table(noun: str, sides: Sequence[tuple[Inline, Values]], *, same: bool) -> Table:
+def diff_block(title: str, diff: str, *, fold: bool = False) -> Block:
+    lines, code = len(diff.splitlines()), Code(diff, "diff")
+    short = lines <= _MOST_UNFOLDED_LINES
+    if short and not fold:
+        return code
+    return Details(f"{title} ({count(lines, 'line')})", [code], open_in_html=short)
+
+
+def _rows(sides: Sides, *, same: bool) -> list[list[Cell]]:
     flat_sides = [[_flat(mapping) for mapping in mappings] for _, mappings in sides]
     keys = sorted({key for side in flat_sides for mapping in side for key in mapping})
     rows: list[list[Cell]] = []
@@ -32,7 +65,7 @@ def _table(noun: str, sides: Sequence[tuple[Inline, Values]], *, same: bool) -> 
         values = [list(dict.fromkeys(run.get(key) for run in side)) for side in flat_sides]
         if all(set(side) == set(values[0]) for side in values) == same:
             rows.append([Mono(key), *map(_cell, values)])
-    return Table([noun, *(name for name, _ in sides)], rows)
+    return rows
 
 
 def _flat(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -41,10 +74,10 @@ def _flat(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     for key, value in mapping.items():
         if isinstance(value, Mapping) and value:
             flat |= _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, str) and value.strip():
+            flat[f"{prefix}{key}"] = value
         else:
-            is_text = isinstance(value, str) and value.strip()
-            text = value if is_text else json.dumps(value, default=str, ensure_ascii=False)
-            flat[f"{prefix}{key}"] = text
+            flat[f"{prefix}{key}"] = json.dumps(value, default=str, ensure_ascii=False)
     return flat
 
 

@@ -71,6 +71,8 @@ class Facts:
 class Table:
     columns: Sequence[Inline]
     rows: Sequence[Sequence[Cell]]
+    cards: bool = False
+    """On a phone, show each row as a card. A table of more than four columns always is."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ class Details:
 
     summary: str
     blocks: Sequence["Block"]
+    open_in_html: bool = False
+    """Fold them only in Markdown, where a pull request has little room."""
 
 
 Block: TypeAlias = Heading | Text | Bullets | Facts | Table | Code | Figure | Details
@@ -132,6 +136,19 @@ def figures(blocks: Sequence[Block]) -> Iterator[Figure]:
             yield block
         elif isinstance(block, Details):
             yield from figures(block.blocks)
+
+
+def rows_of_figures(blocks: Sequence[Block]) -> list[Block | list[Figure]]:
+    """The blocks, with neighbouring figures gathered in lists."""
+    gathered: list[Block | list[Figure]] = []
+    for block in blocks:
+        if not isinstance(block, Figure):
+            gathered.append(block)
+        elif gathered and isinstance(gathered[-1], list):
+            gathered[-1].append(block)
+        else:
+            gathered.append([block])
+    return gathered
 
 
 def tone_of(verdict: str, passed: bool) -> Tone:

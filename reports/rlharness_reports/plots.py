@@ -1,6 +1,7 @@
 """Figures in one style, sized to stay readable on a phone. Importing this imports Matplotlib."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ INK, GREY = "#1C2330", "#566070"
 WIDTH_INCHES = 4.8
 _CSS_PIXELS_PER_INCH = 100
 _DOTS_PER_INCH = 160
+_LEGEND_CHARACTERS, _LEGEND_KEY_CHARACTERS = 58, 6
 _DASHES = ("-", "--", "-.", ":")
 _STYLE = {
     "font.size": 10.5,
@@ -86,7 +88,7 @@ def line_style(index: int) -> dict[str, str]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
-def label(text: str, most_characters: int = 40) -> str:
+def label(text: str, most_characters: int = 42) -> str:
     """A user's text on one short line. Names tend to differ at their ends, so the middle goes."""
     text = " ".join(printable(text).split())
     if len(text) <= most_characters:
@@ -103,7 +105,9 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """A legend below the axes, where it covers no data."""
     # The space keeps Matplotlib from dropping a name that starts with an underscore.
     names = [f" {label(name)}" for _, name in entries]
-    columns = max(1, min(len(names), 54 // (max(map(len, names)) + 6)))
+    widths = [len(name) + _LEGEND_KEY_CHARACTERS for name in names]
+    fitting = max(1, _LEGEND_CHARACTERS // max(widths))
+    columns = len(names) if sum(widths) <= _LEGEND_CHARACTERS else fitting
     handles = [handle for handle, _ in entries]
     axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, handletextpad=0.2)
 
@@ -112,6 +116,23 @@ def count_ticks(axis: Axis) -> None:
     """Ticks for a count of steps: 0, 25k, 50k, 1.5M."""
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True, min_n_ticks=1))
     axis.set_major_formatter(FuncFormatter(_short_count))
+
+
+def value_ticks(axis: Axis, most: int = 6) -> None:
+    """Ticks that each give their whole value, with no offset in a corner."""
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick_value(value, axis)))
+
+
+def _tick_value(value: float, axis: Axis) -> str:
+    low, high = axis.get_view_interval()
+    if abs(value) < 1e-9 * abs(high - low):
+        return "0"
+    return (
+        f"{value:,.8g}"
+        if 1e-4 <= abs(value) < 1e6
+        else re.sub(r"\.?0*e\+?(-?)0?", r"e\1", f"{value:.6e}")
+    )
 
 
 def _short_count(value: float, _position: int) -> str:

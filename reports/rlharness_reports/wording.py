@@ -2,14 +2,16 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from rlharness_reports.page import Mono, Span
 
 MISSING = "–"
+_MOST_LISTED = 6
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
-    """Whole numbers in full, others to four significant digits: `12,288`, `487.3`, `3.1e-5`."""
+    """At least three significant digits: `12,288`, `487.3`, `0.0586`, `3.1e-5`."""
     if value is None:
         return MISSING
     if math.isnan(value):
@@ -19,8 +21,8 @@ def number(value: float | None, *, signed: bool = False) -> str:
         digits = "∞"
     elif size == 0 or 999.95 <= size < 1e12:
         digits = f"{size:,.0f}"
-    elif 1e-3 <= size < 1000:
-        digits = f"{size:.4g}"
+    elif 1e-4 <= size < 1000:
+        digits = f"{size:.{3 if size < 100 else 4}g}"
     else:
         digits = scientific(size)
     return ("-" if value < 0 else "+" if signed and value > 0 else "") + digits
@@ -41,6 +43,19 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
     return f"{number(low, signed=signed)} to {number(high, signed=signed)}"
 
 
+def estimate(value: float, low: float, high: float) -> str:
+    """For example `487.3 (480.1 to 494.5)`, or the value alone where it has no interval."""
+    ends = interval(low, high)
+    return number(value) if ends == MISSING else f"{number(value)} ({ends})"
+
+
+def listed(words: Sequence[str], conjunction: str = "and") -> str:
+    """For example `a, b and c`. A long list ends in a count."""
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} more"]
+    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
 def count(amount: int, noun: str) -> str:
     """For example `1 seed` or `2,048 optimizer steps`."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
@@ -52,9 +67,9 @@ def prose(message: str) -> tuple[Span, ...]:
     return tuple(Mono(part) if index % 2 else part for index, part in enumerate(parts) if part)
 
 
-def sentence(message: str) -> str:
+def sentence(message: str, *, capital: bool = True) -> str:
     """The message with a full stop, and with a capital unless it opens with an identifier."""
     message = message.strip()
-    if re.match(r"[a-z]+[ ,]", message):
+    if capital and re.match(r"[a-z]+[ ,]", message):
         message = message[0].upper() + message[1:]
     return message if not message or message.endswith((".", "?", "!")) else f"{message}."

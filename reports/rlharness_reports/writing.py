@@ -58,10 +58,9 @@ def copy_stored(files: Mapping[str, Path], path: Path) -> tuple[Path, ...]:
         return _write({path: source.read_bytes()})
     old, new = _image_folder(Path(source.name)).name, _image_folder(path)
     text = re.sub(
-        rf"^(!\[.*\]\(){old}/",
-        lambda image: f"{image[1]}{quote(new.name)}/",
+        rf"(?<=\]\(){old}(?=/[\w-]+\.png\))",
+        quote(new.name),
         source.read_text(encoding="utf-8"),
-        flags=re.MULTILINE,
     )
     images = {
         new / Path(name).name: file.read_bytes()

@@ -1,14 +1,12 @@
 """A page as one HTML file that needs no script and no network."""
 
 import base64
-from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import jinja2
 
 from rlharness_reports.formats.csv import render_csv
 from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
-from rlharness_reports.page import Block, Figure, Page, plain, spans
+from rlharness_reports.page import Page, plain, rows_of_figures, spans
 
 MOST_CODE_CHARACTERS = 200_000
 MOST_DOWNLOAD_BYTES = 1_000_000
@@ -30,20 +28,13 @@ def render_html(page: Page) -> str:
         kind=lambda item: type(item).__name__,
         numeric_columns=numeric_columns,
         plain=plain,
-        rows_of_figures=_rows_of_figures,
+        rows_of_figures=rows_of_figures,
         shown=shown,
         spans=spans,
     )
     numbers = render_csv(page.numbers).encode()
     download = numbers if page.numbers.rows and len(numbers) <= MOST_DOWNLOAD_BYTES else None
     return printable(environment.get_template("page.html").render(page=page, download=download))
-
-
-def _rows_of_figures(blocks: Sequence[Block]) -> Iterator[Block | list[Block]]:
-    """The blocks, with each run of figures gathered in a list."""
-    for are_figures, run in groupby(blocks, lambda block: isinstance(block, Figure)):
-        neighbours = list(run)
-        yield from [neighbours] if are_figures else neighbours
 
 
 def _diff_line_kind(line: str) -> str:

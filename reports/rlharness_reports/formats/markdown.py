@@ -3,7 +3,6 @@
 import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import assert_never
 
 from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
 from rlharness_reports.page import (
@@ -22,6 +21,7 @@ from rlharness_reports.page import (
     Span,
     Table,
     Text,
+    rows_of_figures,
     spans,
 )
 from rlharness_reports.wording import count
@@ -49,7 +49,7 @@ def render_markdown(page: Page, links: Mapping[Figure, str]) -> str:
 
 
 def _blocks(blocks: Sequence[Block], links: Mapping[Figure, str]) -> Iterator[str]:
-    for block in blocks:
+    for block in rows_of_figures(blocks):
         match block:
             case Heading():
                 yield f"{'#' * (block.level + 1)} {_inline(block.text)}"
@@ -66,15 +66,26 @@ def _blocks(blocks: Sequence[Block], links: Mapping[Figure, str]) -> Iterator[st
                 text = clipped(block.text, MOST_CODE_CHARACTERS)
                 fence = _ticks(text, at_least=3)
                 yield f"{fence}{block.language}\n{text}\n{fence}"
-            case Figure():
-                yield f"![{_escaped(_one_line(block.description))}]({links[block]})"
-                yield block.caption and f"> {_paragraph(block.caption)}"
+            case list():
+                yield _figures(block, links)
             case Details():
                 yield f"<details>\n<summary>{html.escape(_one_line(block.summary))}</summary>"
                 yield from _blocks(block.blocks, links)
                 yield "</details>"
-            case _:
-                assert_never(block)
+
+
+def _figures(figures: Sequence[Figure], links: Mapping[Figure, str]) -> str:
+    """Two to a row, in a table, which is the only way that Markdown has to scale them."""
+    images = [f"![{_escaped(_one_line(one.description))}]({links[one]})" for one in figures]
+    if len(figures) == 1:
+        caption = _paragraph(figures[0].caption)
+        return f"{images[0]}\n\n> {caption}" if caption else images[0]
+    lines = []
+    for start in range(0, len(figures), 2):
+        lines.append(f"| {' | '.join(images[start : start + 2])} |")
+        captions = [one.caption for one in figures[start : start + 2]]
+        lines += [_row(captions)] if any(captions) else []
+    return "\n".join([lines[0], "|---|---|", *lines[1:]])
 
 
 def _list(items: Sequence[str]) -> str:

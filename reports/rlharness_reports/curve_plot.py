@@ -1,0 +1,93 @@
+"""Curves over environment steps: each seed, and each group's mean with its band."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from rlharness_reports import plots
+from rlharness_reports.page import Figure
+from rlharness_reports.series import Series
+from rlharness_reports.wording import count
+
+HOW_TO_READ = "Thin: single seeds. Thick: their mean, with its 95% band."
+_OUTLIER_FACTOR = 20
+
+
+def curve_figure(
+    env: str | None,
+    metric: str,
+    series: Sequence[Series],
+    *,
+    headline: bool = False,
+    compared_until: int | None = None,
+) -> Figure:
+    """The `headline` figure of a report is taller, and says how to read it."""
+    series = series[: len(plots.COLOURS)]
+    low, high, clipped = _frame(series)
+
+    def draw(axes: Axes) -> None:
+        entries = [
+            (_draw_group(axes, one, index), f"{plots.label(one.name, 34)} ({len(one.runs)})")
+            for index, one in enumerate(series)
+        ]
+        if any(any(one.broke) for one in series):
+            cross = Line2D([], [], color=plots.INK, marker="x", linestyle="none")
+            entries.append((cross, "diverged or crashed"))
+        if compared_until is not None and compared_until < 0.95 * series[0].env_steps[-1]:
+            rule = axes.axvline(compared_until, color=plots.GREY, linestyle=":")
+            entries.append((rule, "judged up to here"))
+        padding = 0.05 * (high - low or abs(high) or 1)
+        axes.set(xlabel="environment steps", ylim=(low - padding, high + padding))
+        if series[0].env_steps.size == 1:
+            axes.set_xlim(series[0].env_steps[0] - 1, series[0].env_steps[0] + 1)
+        plots.count_ticks(axes.xaxis)
+        plots.value_ticks(axes.yaxis)
+        plots.title(axes, f"{metric} in {env}" if env else metric)
+        plots.legend(axes, entries)
+
+    notes = [HOW_TO_READ] if headline else []
+    if any(any(one.broke) for one in series):
+        notes.append("The mean is of the runs that were still going.")
+    if clipped:
+        notes.append("Some values lie far outside the frame.")
+    sides = ", ".join(f"{one.name} ({count(len(one.runs), 'run')})" for one in series)
+    return plots.figure(
+        f"{'curves' if headline else metric} {env or ''}",
+        f"{metric} over environment steps{f' in {env}' if env else ''}: {sides}",
+        draw,
+        caption=" ".join(notes),
+        height_inches=(3.5 if headline else 2.8) + 0.2 * max(0, len(series) - 2),
+    )
+
+
+def _draw_group(axes: Axes, series: Series, index: int) -> Artist:
+    style, grid = plots.line_style(index), series.env_steps
+    colour = style["color"]
+    faint = float(np.clip(1.1 / np.sqrt(max(len(series.runs), 1)), 0.1, 0.4))
+    for values, broke in zip(series.runs, series.broke, strict=True):
+        present = np.flatnonzero(np.isfinite(values))
+        marker = "." if present.size < 3 else ""
+        axes.plot(grid, values, color=colour, alpha=faint, linewidth=0.7, marker=marker)
+        if broke and present.size:
+            axes.plot(grid[present[-1]], values[present[-1]], "x", color=colour, zorder=5)
+    axes.fill_between(grid, series.low, series.high, color=colour, alpha=0.2, linewidth=0)
+    marker = "o" if np.isfinite(series.mean).sum() < 3 else ""
+    (line,) = axes.plot(grid, series.mean, linewidth=2, marker=marker, zorder=4, **style)
+    return line
+
+
+def _frame(series: Sequence[Series]) -> tuple[float, float, bool]:
+    """The range of all seeds, unless one that blew up would flatten the rest."""
+    values = np.concatenate([one.runs[np.isfinite(one.runs)] for one in series])
+    if not values.size:
+        return 0.0, 1.0, False
+    low, high = float(values.min()), float(values.max())
+    with_values = (one.runs[:, np.isfinite(one.runs).any(axis=0)] for one in series)
+    medians = np.concatenate([np.nanmedian(runs, axis=0) for runs in with_values if runs.size])
+    size = float(np.abs(medians).max())
+    if not size or high - low <= _OUTLIER_FACTOR * size:
+        return low, high, False
+    return max(low, medians.min() - 2 * size), min(high, medians.max() + 2 * size), True
