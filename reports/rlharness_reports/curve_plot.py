@@ -30,8 +30,7 @@ def curve_figure(
 
     def draw(axes: Axes) -> None:
         entries = [
-            (_draw_group(axes, one, index), f"{plots.label(one.name, 34)} ({len(one.runs)})")
-            for index, one in enumerate(series)
+            (_draw_group(axes, one, index), _legend_name(one)) for index, one in enumerate(series)
         ]
         if any(any(one.broke) for one in series):
             cross = Line2D([], [], color=plots.INK, marker="x", linestyle="none")
@@ -61,6 +60,10 @@ def curve_figure(
         caption=" ".join(notes),
         height_inches=(3.5 if headline else 2.8) + 0.2 * max(0, len(series) - 2),
     )
+
+
+def _legend_name(series: Series) -> str:
+    return f"{plots.label(series.name, 30)} ({count(len(series.runs), 'run')})"
 
 
 def _draw_group(axes: Axes, series: Series, index: int) -> Artist:

@@ -94,7 +94,9 @@ def _result(panel: Panel, metric: str) -> str:
         return f"No run{where} has a final {metric}."
     runs = len(panel.groups[0].runs) - finals.left_out
     text = f"Final {metric}{where} is {number(finals.mean.value)}"
-    which = f"the {count(runs, 'run')} with one" if finals.left_out else count(runs, "run")
+    which = count(runs, "run")
+    if finals.left_out:
+        which += f", leaving out {finals.left_out}"
     if runs == 1:
         return f"{text}, in {which}."
     return f"{text} (95% interval {interval(*finals.mean[1:])}), the mean of {which}."

@@ -83,6 +83,6 @@ def test_any_name_can_stand_in_a_legend():
     def draw(axes):
         plots.legend(axes, [(axes.plot([0, 1])[0], name) for name in names])
         shown = [text.get_text().strip() for text in axes.figure.legends[0].get_texts()]
-        assert shown == [*names[:3], f"{'x' * 19}…{'x' * 19}"]
+        assert shown == [*names[:3], f"{'x' * 20}…{'x' * 20}"]
 
     assert plots.figure("a", "b", draw).png.startswith(b"\x89PNG")
