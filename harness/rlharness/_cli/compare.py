@@ -10,6 +10,11 @@ from rlharness_core.verdicts import exit_code
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("base", metavar="A", help="the base: a group's name, or a path to logs")
     parser.add_argument("candidates", metavar="B", nargs="+", help="what to judge against it")
+    add_judging_options(parser)
+
+
+def add_judging_options(parser: ArgumentParser) -> None:
+    """The options that say what is compared, and how much worse it may be."""
     parser.add_argument("--metric", metavar="NAME", help="default: episode_return")
     parser.add_argument(
         "--margin",
