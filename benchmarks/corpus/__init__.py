@@ -1,0 +1,1 @@
+"""Bugs and harmless refactors in real trainers, and what `rlharness check` says of each."""
