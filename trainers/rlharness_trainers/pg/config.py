@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rlharness_trainers.envs.making import EnvConfig
 from rlharness_trainers.pg.samplers import find_sampler
@@ -37,6 +37,12 @@ class PGConfig(EnvConfig):
     critic_learning_rate: float = 1e-2
     # For both rates: "constant", "linear", "cosine" or `module:function`.
     learning_rate_schedule: str = "linear"
+
+    aliases: ClassVar[dict[str, str]] = {
+        "actor_learning_rate": "learning_rate",
+        "lr": "learning_rate",
+        "total_timesteps": "total_env_steps",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

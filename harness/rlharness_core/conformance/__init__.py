@@ -1,0 +1,1 @@
+"""Test whether a trainer keeps the promises of the protocol."""
