@@ -50,7 +50,7 @@ def group_page(group: RunGroup, *, metric: str | None = None, command: str = "")
     results = [_result(panel, metric) for panel in by_env] if metric else []
     if len(results) > 1:
         blocks.append(Bullets(results))
-    figures = []
+    figures: list[Block] = []
     for panel in by_env:
         series = series_of(panel, metric)
         numbers += curve_numbers(panel.env, metric, series)

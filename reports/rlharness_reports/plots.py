@@ -5,6 +5,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
@@ -12,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
@@ -45,7 +47,7 @@ _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.unicode_minus": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "grid.color": "#E9ECF0",
     "xtick.color": GREY,
     "ytick.color": GREY,
@@ -83,7 +85,7 @@ def figure(
     return Figure(name, description, png.getvalue(), width, height, caption)
 
 
-def line_style(index: int) -> dict[str, str]:
+def line_style(index: int) -> dict[str, Any]:
     """The colour and dashes of the `index`th series. Neighbours differ in both."""
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -36,7 +36,7 @@ def difference_figure(metric: str, lower_is_better: bool, judged: Sequence[Judge
     finite = [0.0, *filter(math.isfinite, marks)]
     padding = 0.15 * (max(finite) - min(finite) or 1)
     left, right = min(finite) - padding, max(finite) + padding
-    shade = {"color": plots.VERMILION, "alpha": 0.1, "linewidth": 0}
+    shade: dict[str, Any] = {"color": plots.VERMILION, "alpha": 0.1, "linewidth": 0}
 
     def draw(axes: Axes) -> None:
         for line, (position, name, row) in enumerate(judged):
@@ -102,7 +102,12 @@ def seeds_figure(
             colour = plots.line_style(position)["color"]
             scores, collapsed = np.array(side.scores), np.array(side.collapsed, dtype=bool)
             heights = line + 0.4 * ((np.arange(scores.size) * _GOLDEN_RATIO + 0.5) % 1 - 0.5)
-            dots = {"color": colour, "alpha": 0.7, "markersize": 5, "markeredgewidth": 0}
+            dots: dict[str, Any] = {
+                "color": colour,
+                "alpha": 0.7,
+                "markersize": 5,
+                "markeredgewidth": 0,
+            }
             axes.plot(scores[~collapsed], heights[~collapsed], "o", **dots)
             axes.plot(scores[collapsed], heights[collapsed], "x", color=plots.INK)
             axes.plot([side.mean.value] * 2, [line - 0.27, line + 0.27], color=plots.INK)

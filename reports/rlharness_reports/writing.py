@@ -14,7 +14,8 @@ from rlharness_reports.formats.markdown import render_markdown
 from rlharness_reports.page import Figure, Page, figures
 
 _FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".markdown": "md", ".csv": "csv"}
-STORED_STEM = "report"
+_STORED_FORMATS = ("html", "md", "csv")
+_STORED_STEM = "report"
 
 
 def format_of(path: Path) -> str:
@@ -41,32 +42,25 @@ def write_page(page: Page, path: Path) -> tuple[Path, ...]:
 
 def write_every_format(page: Page, folder: Path) -> dict[str, Path]:
     """Write `report.html`, `report.md` with its images, and `report.csv`, to be stored by name."""
-    paths = (folder / f"{STORED_STEM}.{suffix}" for suffix in ("html", "md", "csv"))
+    paths = (folder / f"{_STORED_STEM}.{suffix}" for suffix in _STORED_FORMATS)
     written = (file for path in paths for file in write_page(page, path))
     return {file.relative_to(folder).as_posix(): file for file in written}
 
 
-def copy_stored(files: Mapping[str, Path], path: Path) -> tuple[Path, ...]:
+def copy_stored(files: Mapping[str, Path | bytes], path: Path) -> tuple[Path, ...]:
     """Give back one format of what `write_every_format` wrote, under a new name."""
     chosen = format_of(path)
-    source = files.get(f"{STORED_STEM}.{chosen}")
-    if source is None:
-        stored = [f".{kind}" for kind in ("html", "md", "csv") if f"{STORED_STEM}.{kind}" in files]
-        fix = f"use {' or '.join(stored)}" if stored else "run its command again"
+    stored = {name: f if isinstance(f, bytes) else f.read_bytes() for name, f in files.items()}
+    content = stored.get(f"{_STORED_STEM}.{chosen}")
+    if content is None:
+        others = [f".{kind}" for kind in _STORED_FORMATS if f"{_STORED_STEM}.{kind}" in stored]
+        fix = f"use {' or '.join(others)}" if others else "run its command again"
         raise UsageError(f"no .{chosen} report was stored with that record; {fix}")
     if chosen != "md":
-        return _write({path: source.read_bytes()})
-    old, new = _image_folder(Path(source.name)).name, _image_folder(path)
-    text = re.sub(
-        rf"(?<=\]\(){old}(?=/[\w-]+\.png\))",
-        quote(new.name),
-        source.read_text(encoding="utf-8"),
-    )
-    images = {
-        new / Path(name).name: file.read_bytes()
-        for name, file in files.items()
-        if name.startswith(f"{old}/")
-    }
+        return _write({path: content})
+    old, new = _image_folder(Path(_STORED_STEM)).name, _image_folder(path)
+    text = re.sub(rf"(?<=\]\(){old}(?=/[\w-]+\.png\))", quote(new.name), content.decode())
+    images = {new / Path(name).name: png for name, png in stored.items() if name.startswith(old)}
     return _write({path: text.encode(), **images})
 
 
