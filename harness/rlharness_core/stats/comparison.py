@@ -86,6 +86,8 @@ class Comparison:
     """Sentences on what a reader should know: diverged seeds, unequal lengths."""
     advice: str = ""
     """What to do next."""
+    has_margin: bool = True
+    """False where the margin is a percentage and the base shows no gain to take it of."""
     output: str = ""
     """For `error`: the end of what the failed run printed."""
 

@@ -115,12 +115,18 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
     deciding = _deciding_row([row for row in rows if row.verdict == verdict], rules.sign)
     reason = describe(deciding, rules.metric)
     needed, advice = None, ""
+    no_margin = _rows_without_margin(rows, envs, scales, rules)
     if remarks.blockers and verdict != "regressed":
         verdict, reason = "inconclusive", f"{remarks.blockers[0]}; {reason}"
         advice = "A pass needs every run to end, in every environment of the base."
+    elif verdict == "inconclusive" and no_margin:
+        where = f" in {no_margin[0].env}" if no_margin[0].env else ""
+        advice = (
+            f"The base shows no clear gain in {rules.metric}{where}, so a percentage of it makes "
+            "no margin: train for longer, or give --margin in the metric's units."
+        )
     elif verdict == "inconclusive":
-        no_gain = [e.env for e, s in zip(envs, scales, strict=True) if s.trend <= 0]
-        needed, advice = _what_it_would_take(rows, no_gain, rules)
+        needed, advice = _what_it_would_take(rows, rules)
     opening = _OPENINGS[verdict].format(base=base.name, candidate=candidate.name)
     return Comparison(
         verdict,
@@ -135,6 +141,7 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         needed,
         (*remarks.blockers, *remarks.notes),
         advice,
+        has_margin=not no_margin,
     )
 
 
@@ -179,9 +186,20 @@ def _deciding_row(rows: list[ComparisonRow], sign: int) -> ComparisonRow:
     )
 
 
-def _what_it_would_take(
-    rows: Sequence[ComparisonRow], envs_without_gain: list[str | None], rules: _Rules
-) -> tuple[int | None, str]:
+def _rows_without_margin(
+    rows: Sequence[ComparisonRow], envs: Sequence[EnvScores], scales: Sequence[Scale], rules: _Rules
+) -> list[ComparisonRow]:
+    """Undecided rows whose margin is a percentage of a gain that may be nothing but noise."""
+    unclear = {env.env for env, scale in zip(envs, scales, strict=True) if scale.trend <= 0}
+    return [
+        row
+        for row in rows
+        if rules.margin.relative and row.verdict == "inconclusive" and row.env in unclear
+        if len(row.base.scores) >= MIN_SEEDS or not row.margin
+    ]
+
+
+def _what_it_would_take(rows: Sequence[ComparisonRow], rules: _Rules) -> tuple[int | None, str]:
     """Seeds a side that would decide an inconclusive comparison, and the advice that says so."""
     open_rows = [row for row in rows if row.verdict == "inconclusive"]
     # One row that regresses decides it; a pass has to wait for the slowest row.
@@ -192,15 +210,6 @@ def _what_it_would_take(
         needed = min(filter(None, failing))
     elif all(passing):
         needed = max(filter(None, passing))
-    if rules.margin.relative:
-        for row in open_rows:
-            enough = len(row.base.scores) >= MIN_SEEDS
-            if row.env in envs_without_gain and (enough or not row.margin):
-                return needed, (
-                    f"The base shows no clear gain in {rules.metric}"
-                    f"{f' in {row.env}' if row.env else ''}, so a percentage of it makes no "
-                    "margin: train for longer, or give --margin in the metric's units."
-                )
     if needed is None:
         return None, "The difference is too near the margin for more seeds to decide it."
     option = "" if rules.max_seeds is None else f" (--max-seeds {needed})"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup
+from rlharness_core.histories import ENV_STEPS_PER_SECOND, EPISODE_RETURN, EVAL_RETURN, RunGroup
 from rlharness_core.logs import names
 
 _HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
@@ -30,7 +30,8 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
     shared = shared_metrics(witnesses)
     listed = ", ".join(shared[:_NAMES_SHOWN]) + (", ..." if len(shared) > _NAMES_SHOWN else "")
     if metric is None:
-        for name in (EPISODE_RETURN, EVAL_RETURN, *(shared if len(shared) == 1 else ())):
+        learned = [name for name in shared if name != ENV_STEPS_PER_SECOND]
+        for name in (EPISODE_RETURN, EVAL_RETURN, *(learned if len(learned) == 1 else ())):
             if name in shared:
                 return name
         if shared:

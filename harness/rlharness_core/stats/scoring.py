@@ -45,23 +45,14 @@ class EnvScores:
 
 
 def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHistory]:
-    """The runs that are evidence: each seed once, and none that is still to finish."""
-    ended = {(run.env, run.seed) for run in group.runs if run.status in ("finished", "diverged")}
+    """The runs that are evidence: all but those that are still to finish."""
     counted: list[RunHistory] = []
-    seen = set()
     kinds: Counter[str] = Counter()
     for run in group.runs:
         curve = run.curves.get(metric, _NO_CURVE)
-        # Only in our own runs is the seed known to be all that differs.
-        known_seed = run.seed is not None and bool(run.provenance.packages)
-        identity = (run.env, run.seed, curve.values.tobytes())
-        retried = run.status not in ("finished", "diverged") and (run.env, run.seed) in ended
-        if known_seed and (retried or identity in seen):
-            kinds["repeated"] += 1
-        elif run.status in ("interrupted", "running"):
+        if run.status in ("interrupted", "running"):
             kinds["unfinished"] += 1
         else:
-            seen.add(identity)
             counted.append(run)
             if run.status == "failed":
                 kinds["failed"] += 1
@@ -70,7 +61,6 @@ def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHist
             elif not curve.values.size:
                 kinds["silent"] += 1
     sentences = {
-        "repeated": (remarks.notes, "repeated a seed; each seed counts once"),
         "diverged": (remarks.notes, "diverged, scored as a collapse"),
         "failed": (remarks.blockers, "crashed, scored as a collapse"),
         "silent": (remarks.blockers, f"logged no {metric}, scored as a collapse"),

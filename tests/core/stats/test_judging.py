@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlharness_core.errors import UsageError
-from rlharness_core.histories import Curve, Provenance, RunGroup, RunHistory
+from rlharness_core.histories import Curve, RunGroup, RunHistory
 from rlharness_core.stats import estimates
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.margins import parse_margin
@@ -151,15 +151,6 @@ def test_a_broken_run_on_either_side_is_never_a_pass(broken, words):
         found = judge(base, candidate)
         assert found.verdict == "inconclusive"
         assert words in found.summary
-
-
-def test_a_seed_that_was_run_again_counts_once():
-    ours = {"provenance": Provenance(packages={"torch": "2"})}
-    once = [run(500 + seed, seed=seed, **ours) for seed in range(8)]
-    killed = run(100, seed=0, status="interrupted", **ours)
-    assert judge(runs(8), [killed, *once * 5], margin="50%").verdict == "no-worse"
-    assert judge(runs(40), once * 5).seeds == (40, 8)
-    assert judge(runs(40), [run(500, seed=0)] * 40).seeds == (40, 40)
 
 
 def test_lengths_and_logging_rates_are_aligned():

@@ -1,0 +1,101 @@
+"""Run a user's training command for one seed, at full length, and read its learning curve."""
+
+import math
+import re
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rlharness_core.checking.episodes import read_episode_returns
+from rlharness_core.checking.launch import Run, wait_for
+from rlharness_core.checking.request import Side
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import EPISODE_RETURN, RunHistory
+from rlharness_core.logs.groups import read_run
+from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.running.code import CodeBundle
+
+
+class CommandError(RuntimeError):
+    """A command crashed, hung or left a log that cannot be read."""
+
+    def __init__(self, problem: str, output: str) -> None:
+        super().__init__(problem, output)
+        self.problem, self.output = problem, output
+
+    def __str__(self) -> str:
+        return ": ".join([f"the command {self.problem}", *self.output.splitlines()[-1:]])
+
+
+def fill(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Put in each `{name}` that has a value. A word stays one word, and other braces stay."""
+    return [
+        re.sub(r"\{([\w.]+)\}", lambda found: str(values.get(found[1], found[0])), word)
+        for word in argv
+    ]
+
+
+def run_command(
+    argv: Sequence[str],
+    code: CodeBundle | None,
+    seed: int,
+    values: Mapping[str, object] | None = None,
+    python: str | None = None,
+    timeout_seconds: float = math.inf,
+) -> RunHistory:
+    """A job for `Runner.submit_call`. The history is `finished` or `diverged`, and may be empty.
+
+    Its curves are those of the logs under `{out}`, with the episode returns that the probe saw if
+    the logs have none. A crash raises `CommandError`, unless it is a complaint about NaN.
+
+    Args:
+        code: Each run gets a copy of its own. With None, the command runs in the current folder.
+        values: For placeholders other than `{seed}` and `{out}`.
+        python: An interpreter whose folder goes first on the PATH.
+        timeout_seconds: How long it may go without ending an episode or stepping an optimizer.
+    """
+    with tempfile.TemporaryDirectory(prefix="rlharness-command-") as name:
+        scratch = Path(name).resolve()
+        out, trace, no_code = scratch / "out", scratch / "trace", scratch / "empty"
+        out.mkdir()
+        no_code.mkdir()
+        if code:
+            side = Side("", "", None, code.unpack(), code.source_roots, code.folder, python)
+        else:
+            side = Side("", "", None, no_code, (), str(Path.cwd()), python)
+        options = ProbeOptions(
+            str(trace), episodes_only=True, repository=code.origin if code else None
+        )
+        run = Run(side, fill(argv, {**(values or {}), "seed": seed, "out": out}), options, {})
+        try:
+            wait_for([run], timeout_seconds)
+        finally:
+            run.stop()
+        trained = any(trace.glob("updates-*"))
+        diverged = run.problem is not None and trained and _blames_nan(run.problem, run.output())
+        if run.problem and not diverged:
+            raise CommandError(run.problem, run.output())
+        try:
+            logged = read_run(out) or RunHistory("", {})
+        except UsageError as error:
+            reason = str(error).replace(str(out), "{out}")
+            raise CommandError("left a log that cannot be read", reason) from None
+        curves = dict(logged.curves)
+        if EPISODE_RETURN not in curves and (seen := read_episode_returns(trace)):
+            curves[EPISODE_RETURN] = seen
+    return replace(
+        logged,
+        label=f"seed {seed}",
+        curves=curves,
+        status="diverged" if diverged else logged.status,
+        seed=seed,
+        config={**logged.config, **(values or {}), "command": shlex.join(argv)},
+    )
+
+
+def _blames_nan(problem: str, output: str) -> bool:
+    """Sampling from a policy whose weights are NaN raises, and the message shows them."""
+    last_words = "\n".join(output.splitlines()[-3:])
+    return "exit code" in problem and bool(re.search(r"(?i)\bnans?\b|non-?finite", last_words))
