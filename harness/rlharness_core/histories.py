@@ -1,5 +1,8 @@
 """What a run logged, wherever it came from: our store, another tool's files or a check."""
 
+import io
+import json
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,12 +10,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from rlharness_core.errors import UsageError
+from rlharness_core.formats import check_stamp, stamp
+
+HISTORY_VERSION = 1
+
 RunStatus = Literal["finished", "diverged", "failed", "interrupted", "running"]
 
 EPISODE_RETURN = "episode_return"
 """The learning curve: mean undiscounted return of the training episodes that just ended."""
 EVAL_RETURN = "eval_return"
 """Mean return of the greedy policy on separate environments."""
+ENV_STEPS_PER_SECOND = "env_steps_per_second"
+"""One seed's speed, by the wall clock."""
 
 
 @dataclass(frozen=True)
@@ -53,3 +63,33 @@ class RunGroup:
 
     name: str
     runs: tuple[RunHistory, ...]
+
+
+def pack_curves(curves: Mapping[str, Curve]) -> bytes:
+    """Curves as a NumPy `.npz` file: `header` is JSON, and names the metric of each `*_<i>`."""
+    header = json.dumps({**stamp("history", HISTORY_VERSION), "metrics": list(curves)})
+    arrays: dict[str, Any] = {"header": np.array(header)}
+    for index, curve in enumerate(curves.values()):
+        arrays[f"env_steps_{index}"] = np.asarray(curve.env_steps, np.int64)
+        arrays[f"values_{index}"] = np.asarray(curve.values, np.float64)
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def unpack_curves(data: bytes) -> dict[str, Curve]:
+    """The inverse of `pack_curves`. No bytes are no curves."""
+    if not data:
+        return {}
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            header = json.loads(arrays["header"].item())
+            check_stamp(header, "history", HISTORY_VERSION)
+            return {
+                name: Curve(arrays[f"env_steps_{index}"], arrays[f"values_{index}"])
+                for index, name in enumerate(header["metrics"])
+            }
+    except UsageError:
+        raise
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"a stored history is damaged ({error}); run the seed again") from None

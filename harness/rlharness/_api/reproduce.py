@@ -1,0 +1,115 @@
+"""`rlharness.reproduce`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import Curve, unpack_curves
+from rlharness_core.progress import Progress
+from rlharness_core.running.recorded import differences, manifest_of, recorded_code
+from rlharness_core.running.runner import Runner
+from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
+
+_TIMING = re.compile(r"(^|[_/. ])(seconds?|secs?|ms|time|elapsed|duration|fps|sps)([_/. ]|$)", re.I)
+
+
+@dataclass(frozen=True)
+class MetricDifference:
+    """The first point at which two runs logged something else. None is no point at that step."""
+
+    metric: str
+    env_steps: int
+    recorded: float | None
+    reproduced: float | None
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """A recorded run beside the same run made again."""
+
+    run_id: str
+    identical: bool
+    """Whether the final parameters and every metric, timings aside, are the same bit for bit."""
+    recorded_fingerprint: str | None
+    fingerprint: str | None
+    first_difference: MetricDifference | None
+    differences: tuple[str, ...]
+    """What is not as recorded, among source files, settings, platform and packages."""
+    notes: tuple[str, ...] = ()
+    """Other known causes of a difference."""
+    error: str | None = None
+    """Why the second run failed, if it did."""
+
+
+def reproduce(run_id: str) -> Reproduction:
+    """Run a recorded run again, from its commit and uncommitted diff, and compare the two.
+
+    The second run is not stored, and the working tree is not touched.
+
+    Raises:
+        UsageError: The run is unknown or unfinished, or its code cannot be rebuilt here.
+    """
+    store = open_existing_store()
+    run = _one_run(store, run_id)
+    manifest = manifest_of(store, run)
+    recorded = read_snapshot(store.file_reader(run), with_checkpoint=False)
+    if run.status not in COMPLETE or recorded is None:
+        fix = "let it finish" if run.status == "running" else f"rlharness resume {run.run_id}"
+        raise UsageError(f"{run.run_id} has not finished (it is {run.status}); first: {fix}")
+    code = recorded_code(store.project, manifest)
+    total = manifest.config["total_env_steps"]
+    with Runner(None, jobs=1) as runner, Progress(run.label, total, "env steps") as progress:
+        start = [(run, Snapshot(recorded.seed))]
+        inspected, future = runner.resume(manifest, start, code=code, on_progress=progress.advance)
+        (again,) = future.result()
+    first = first_difference(unpack_curves(recorded.history), again.history.curves)
+    same_end = (again.status, again.fingerprint) == (recorded.status, recorded.fingerprint)
+    causes = {
+        "with these settings a seed is not bit-reproducible": not manifest.reproducible,
+        "the run was resumed from a state that was not exact": recorded.resumed_inexactly,
+        f"untracked files were not recorded, and were used as they are now: "
+        f"{', '.join(manifest.code.left_out[:5])}": bool(manifest.code.left_out),
+    }
+    identical = same_end and first is None
+    return Reproduction(
+        run_id=run.run_id,
+        identical=identical,
+        recorded_fingerprint=recorded.fingerprint,
+        fingerprint=again.fingerprint,
+        first_difference=first,
+        differences=tuple(differences(manifest, recorded.platform, inspected.result())),
+        notes=tuple(cause for cause, holds in causes.items() if holds and not identical),
+        error=again.error if again.status == "failed" else None,
+    )
+
+
+def _one_run(store: Store, run_id: str) -> StoredRun:
+    found = store.require(run_id)
+    if len(found) > 1:
+        raise UsageError(f"{run_id!r} names {len(found)} runs; give one id from `rlharness list`")
+    return found[0]
+
+
+def first_difference(
+    recorded: Mapping[str, Curve], reproduced: Mapping[str, Curve]
+) -> MetricDifference | None:
+    """The earliest point that differs or is missing. Metrics named as timings do not count."""
+    found = []
+    for metric in {**recorded, **reproduced}:
+        if _TIMING.search(metric):
+            continue
+        before, after = _points(recorded.get(metric)), _points(reproduced.get(metric))
+        # By their text, NaN equals NaN and 0.0 is not -0.0.
+        steps = [
+            s for s in before.keys() | after.keys() if repr(before.get(s)) != repr(after.get(s))
+        ]
+        if steps:
+            step = min(steps)
+            found.append(MetricDifference(metric, step, before.get(step), after.get(step)))
+    return min(found, key=lambda difference: difference.env_steps, default=None)
+
+
+def _points(curve: Curve | None) -> dict[int, float]:
+    return dict(zip(curve.env_steps.tolist(), curve.values.tolist(), strict=True)) if curve else {}

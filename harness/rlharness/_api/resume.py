@@ -1,0 +1,133 @@
+"""`rlharness.resume`."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import replace
+
+from rlharness._api.run import Runs, interrupted
+from rlharness_core.errors import UsageError
+from rlharness_core.progress import Progress, note
+from rlharness_core.running.checkpoints import checkpoint_file_name
+from rlharness_core.running.inspection import Inspection
+from rlharness_core.running.recorded import differences, manifest_of, recorded_code
+from rlharness_core.running.results import RunResult, run_result
+from rlharness_core.running.runner import Runner
+from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.tracking import layout
+from rlharness_core.tracking.manifest import Manifest
+from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
+
+_Batch = tuple[Manifest, list[tuple[StoredRun, Snapshot]]]
+
+
+def resume(
+    runs: str | Iterable[str], *, jobs: int | None = None, cluster: str | None = None
+) -> Runs:
+    """Go on with interrupted or failed runs from their last checkpoints, on their recorded code.
+
+    A run that has come to its end is returned as it is. `config` and `plan` are the first run's.
+
+    Args:
+        runs: Run ids, or names of groups. A name stands for the newest run of each seed under it.
+        jobs: How many workers train at once. By default, one for each core.
+        cluster: The address of a Dask scheduler to train on.
+
+    Raises:
+        UsageError: A run is unknown, still running, or was not trained by rlharness.
+    """
+    names = [runs] if isinstance(runs, str) else list(runs)
+    if not names:
+        raise UsageError("give the id of a run to resume; see `rlharness list`")
+    store = open_existing_store()
+    chosen = list({run.run_id: run for name in names for run in _select(store, name)}.values())
+    batches = _batches(store, chosen)
+    results = {
+        run.run_id: _stored_result(store, manifest, run, snapshot)
+        for manifest, pairs in batches
+        for run, snapshot in pairs
+        if run.status in COMPLETE
+    }
+    unfinished = [
+        (manifest, left)
+        for manifest, pairs in batches
+        if (left := [pair for pair in pairs if pair[0].run_id not in results])
+    ]
+    notes = [] if unfinished else ["nothing was left to do"]
+    try:
+        with Runner(store, jobs=jobs, cluster=cluster) as runner:
+            results |= {
+                result.run_id: result for result in _train(store, runner, unfinished, notes)
+            }
+    except KeyboardInterrupt:
+        raise interrupted(names) from None
+    for line in notes:
+        note(f"note: {line}")
+    first = batches[0][0]
+    ordered = tuple(results[run.run_id] for run in chosen)
+    return Runs(first.group, {**first.config, **first.options}, first.plan, ordered, tuple(notes))
+
+
+def _select(store: Store, name: str) -> list[StoredRun]:
+    found = store.require(name)
+    trained = [run for run in found if run.kind == layout.TRAINED] or found
+    newest = {(run.env or "", run.seed or 0): run for run in reversed(trained)}
+    for run in newest.values():
+        if run.status == "running":
+            raise UsageError(f"{run.run_id} is still running; stop it first, or let it finish")
+        if error := store.unsettled.get(run.tags.get(layout.DRIVER, "")):
+            raise error
+    return [newest[key] for key in sorted(newest)]
+
+
+def _batches(store: Store, runs: list[StoredRun]) -> list[_Batch]:
+    """The runs with their last snapshots, together with those that they were submitted with."""
+    batches: dict[str, _Batch] = {}
+    for run in runs:
+        submission = run.tags.get(layout.SUBMISSION, "")
+        if submission not in batches:
+            batches[submission] = (manifest_of(store, run), [])
+        snapshot = read_snapshot(store.file_reader(run)) or Snapshot(run.seed or 0)
+        if run.status not in COMPLETE:
+            snapshot = replace(snapshot, status="running", error=None, traceback="")
+        batches[submission][1].append((run, snapshot))
+    return list(batches.values())
+
+
+def _stored_result(
+    store: Store, manifest: Manifest, run: StoredRun, snapshot: Snapshot
+) -> RunResult:
+    checkpoint = store.file_location(run.run_id, checkpoint_file_name(snapshot.checkpoint))
+    return run_result(run.run_id, manifest, snapshot, checkpoint)
+
+
+def _train(
+    store: Store, runner: Runner, batches: list[_Batch], notes: list[str]
+) -> list[RunResult]:
+    env_steps_left = sum(
+        max(manifest.config["total_env_steps"] - snapshot.env_steps, 0)
+        for manifest, pairs in batches
+        for _, snapshot in pairs
+    )
+    started: list[tuple[Manifest, Future[Inspection], Future[list[RunResult]]]] = []
+    results: list[RunResult] = []
+    with Progress("resume", env_steps_left, "env steps") as progress:
+        for manifest, pairs in batches:
+            code = recorded_code(store.project, manifest)
+            for run, snapshot in pairs:
+                note(f"{run.label}: going on from env step {snapshot.checkpoint_env_steps:,}")
+            futures = runner.resume(manifest, pairs, code=code, on_progress=progress.advance)
+            started.append((manifest, *futures))
+        for manifest, inspected, future in started:
+            results += future.result()
+            changed = differences(manifest, manifest.platform, inspected.result())
+            if changed:
+                notes.append(f"since the run began: {'; '.join(changed)}")
+            if not manifest.reproducible:
+                notes.append("with these settings a seed is not bit-reproducible")
+    notes += [
+        f"seed {result.seed} could not be restored exactly (its environment's state, as a rule), "
+        "so it differs from a run that was never interrupted"
+        for result in results
+        if result.resumed_inexactly
+    ]
+    return results

@@ -1,0 +1,87 @@
+"""`rlharness.ui`."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from http.client import HTTPConnection, HTTPException
+
+from rlharness_core.errors import UsageError
+from rlharness_core.progress import note
+from rlharness_core.running.worker import kill_descendants
+from rlharness_core.tracking.store import StoreError, open_store
+from rlharness_core.tracking.tracker import without_password
+
+HOST, DEFAULT_PORT = "127.0.0.1", 5000
+
+
+def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None) -> str:
+    """Serve the store in MLflow's web interface, on this machine only, until Ctrl-C.
+
+    Returns its URL. With `MLFLOW_TRACKING_URI` at a server, that server's URL comes at once.
+
+    Args:
+        port: By default 5000, or any free port if that is taken.
+        on_ready: Gets the URL once the interface answers. By default it is printed.
+    """
+    uri = open_store().tracker.uri
+    if uri.startswith(("http://", "https://")):
+        return without_password(uri)
+    port = _free_port(port)
+    url = f"http://{HOST}:{port}"
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--host", HOST, "--port", str(port), "--no-serve-artifacts"]
+    # Given by variable, since a database URL may hold a password that `ps` would show.
+    env = {
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    with tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                (on_ready or _announce)(url)
+            if server.wait() > 0:
+                log.seek(0)
+                last_lines = log.read().decode(errors="replace").splitlines()[-3:]
+                raise StoreError(
+                    f"MLflow's server stopped: {without_password(' '.join(last_lines))}"
+                )
+        except KeyboardInterrupt:
+            pass
+        finally:
+            kill_descendants(server.pid)
+            server.kill()
+            server.wait()
+    return url
+
+
+def _announce(url: str) -> None:
+    note(f"MLflow is at {url} (Ctrl-C stops it)")
+
+
+def _free_port(wanted: int | None) -> int:
+    if wanted is not None and not 0 < wanted < 2**16:
+        raise UsageError(f"--port must be from 1 to 65535, not {wanted}")
+    for port in [wanted] if wanted else [DEFAULT_PORT, 0]:
+        with contextlib.suppress(OSError), socket.create_server((HOST, port)) as listener:
+            return int(listener.getsockname()[1])
+    raise UsageError(f"port {wanted} is taken or not allowed; choose another with --port")
+
+
+def _answers(port: int) -> bool:
+    with contextlib.closing(HTTPConnection(HOST, port, timeout=2)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False

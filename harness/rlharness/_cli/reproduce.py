@@ -1,0 +1,48 @@
+"""`rlharness reproduce`."""
+
+import dataclasses
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+import rlharness
+from rlharness._cli.shared import Outcome
+from rlharness_core.verdicts import Verdict, exit_code
+
+if TYPE_CHECKING:
+    from rlharness._api.reproduce import Reproduction
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("run_id", metavar="RUN_ID", help="from `rlharness list`")
+
+
+def execute(arguments: Namespace) -> Outcome:
+    result = rlharness.reproduce(arguments.run_id)
+    verdict: Verdict = "error" if result.error else "identical" if result.identical else "changed"
+    data = {"verdict": verdict, "passed": result.identical, **dataclasses.asdict(result)}
+    text = "\n  ".join([f"{verdict.upper()}  {_summary(result)}", *_details(result)])
+    return Outcome(text, data, exit_code(verdict, result.identical))
+
+
+def _summary(result: "Reproduction") -> str:
+    if result.error:
+        return f"the second run failed: {result.error}"
+    if result.identical:
+        return f"the run repeats bit for bit (fingerprint {result.fingerprint})"
+    if first := result.first_difference:
+        was, now = ("absent" if v is None else v for v in (first.recorded, first.reproduced))
+        return (
+            f"first difference at env step {first.env_steps:,}: {first.metric} was {was}, is {now}"
+        )
+    return "every metric is the same, but the final parameters differ"
+
+
+def _details(result: "Reproduction") -> list[str]:
+    known = [*result.notes, *result.differences]
+    if result.identical:
+        return [f"although {line}" for line in known]
+    fingerprints = f"fingerprint was {result.recorded_fingerprint}, is {result.fingerprint}"
+    if result.fingerprint == result.recorded_fingerprint:
+        fingerprints = "the final parameters are the same"
+    unknown = "code, packages and platform are as recorded; look for an unseeded random stream"
+    return [fingerprints, *(known or [unknown])]

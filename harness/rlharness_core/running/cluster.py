@@ -1,0 +1,171 @@
+"""Run calls on a Dask cluster. No other module imports Dask.
+
+A Dask task only relays: the call runs in a worker process of ours beside the Dask worker, as it
+would locally. Its code arrives in the task and its events return through a queue, so the machines
+need no common disk.
+"""
+
+import contextlib
+import pickle
+import time
+import uuid
+import warnings
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from importlib.metadata import version
+from typing import Any
+
+from rlharness_core.errors import UsageError
+from rlharness_core.progress import note
+from rlharness_core.running.capacity import USABLE_MEMORY, Capacity
+from rlharness_core.running.processes import ProcessPool, StoppedError, WorkerLostError
+from rlharness_core.running.worker import Call, WorkerSpec
+
+try:
+    import distributed
+except ImportError:
+    raise UsageError(
+        "--cluster needs Dask; install it with pip install 'rlharness[dask]'"
+    ) from None
+
+CONNECT_SECONDS = 10
+POLL_SECONDS = 0.25
+CAPACITY_EVERY_SECONDS = 2.0
+_UNLIMITED_BYTES = 2**50
+
+_pool = ProcessPool()
+"""On each Dask worker, the processes that stay warm between its tasks."""
+
+
+class ClusterWorkers:
+    """One slot for each thread of the cluster's workers, or `jobs` if that is fewer."""
+
+    def __init__(self, address: str, jobs: int | None) -> None:
+        try:
+            self._client = distributed.Client(
+                address, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError, TypeError) as error:
+            reason = "nothing answers there" if isinstance(error, OSError) else error
+            raise UsageError(
+                f"cannot reach a Dask scheduler at {address!r}: {reason}; "
+                "give the address that it printed, such as tcp://127.0.0.1:8786"
+            ) from None
+        self._jobs, self._closed = jobs, False
+        self._capacity, self._measured_at = Capacity(1, _UNLIMITED_BYTES), -CAPACITY_EVERY_SECONDS
+        self._empty = False
+
+    def capacity(self) -> Capacity:
+        if time.monotonic() - self._measured_at >= CAPACITY_EVERY_SECONDS and not self._closed:
+            self._measured_at = time.monotonic()
+            with contextlib.suppress(Exception):  # The calls report a scheduler that is gone.
+                self._measure(self._client.scheduler_info(n_workers=-1)["workers"].values())
+        return self._capacity
+
+    def _measure(self, workers: Any) -> None:
+        if workers:
+            threads = sum(worker["nthreads"] for worker in workers)
+            slots = min(threads, self._jobs or threads)
+            least = min((w["memory_limit"] or _UNLIMITED_BYTES) / w["nthreads"] for w in workers)
+            self._capacity = Capacity(slots, int(slots * least * USABLE_MEMORY))
+        elif not self._empty:
+            note("the cluster has no workers; waiting for one")
+        self._empty = not workers
+
+    def call(
+        self,
+        spec: WorkerSpec,
+        call: Call,
+        on_event: Callable[[Any], None],
+        stopping: Callable[[], bool],
+    ) -> Any:
+        name = f"rlharness-{uuid.uuid4().hex}"
+        try:
+            kind, content = self._follow(name, pickle.dumps((spec, call)), on_event, stopping)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"the cluster's workers lack {error.name}; install it there") from None
+        except (OSError, CancelledError, distributed.KilledWorker) as error:
+            raise WorkerLostError(f"the cluster lost it ({type(error).__name__})") from error
+        if kind == "error":
+            raise content
+        return content
+
+    def _follow(
+        self, name: str, work: bytes, on_event: Callable[[Any], None], stopping: Callable[[], bool]
+    ) -> tuple[str, Any]:
+        if self._client.status != "running":
+            raise ConnectionError
+        events = distributed.Queue(name, client=self._client)
+        started, stop = (distributed.Event(f"{name}-{what}", self._client) for what in _SIGNALS)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            task = self._client.submit(_relay, name, version("rlharness"), work, key=name)
+        try:
+            while True:
+                done = task.done()
+                for event in events.get(batch=True):
+                    on_event(pickle.loads(event))
+                if done:
+                    outcome: tuple[str, Any] = pickle.loads(task.result())
+                    return outcome
+                if stopping():
+                    stop.set()
+                    if self._closed or not started.is_set() or self._empty:
+                        raise StoppedError("stopped")
+                with contextlib.suppress(TimeoutError):
+                    task.exception(timeout=POLL_SECONDS)
+        finally:
+            with contextlib.suppress(Exception):
+                task.release()
+                events.close()
+                started.clear()
+                stop.clear()
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(Exception):
+            self._client.run(_end_idle_processes, on_error="ignore")
+        self._client.close()
+
+
+_SIGNALS = ("started", "stop")
+
+
+def _relay(name: str, driver_version: str, work: bytes) -> bytes:
+    """The Dask task. Its outcome is pickled, so that Dask logs no user's error as its own."""
+    try:
+        return pickle.dumps(("result", _relayed_call(name, driver_version, work)))
+    except Exception as error:
+        return pickle.dumps(("error", error))
+
+
+def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
+    if version("rlharness") != driver_version:
+        raise UsageError(
+            f"a worker of the cluster has rlharness {version('rlharness')}, and this is "
+            f"{driver_version}; install the same version on both"
+        )
+    client, worker = distributed.get_client(), distributed.get_worker()
+    started, stop = (distributed.Event(f"{name}-{what}", client) for what in _SIGNALS)
+    if started.is_set():
+        # Dask is running a dead worker's task again, but only the driver has the last checkpoint.
+        raise WorkerLostError("its Dask worker was lost")
+    started.set()
+    events = distributed.Queue(name, client=client)
+
+    def stopping() -> bool:
+        task = worker.state.tasks.get(name)
+        driver_is_gone = task is None or task.state == "cancelled"
+        return driver_is_gone or bool(stop.is_set())
+
+    spec, call = pickle.loads(work)
+    try:
+        return _pool.call(
+            spec, call, lambda e: events.put(pickle.dumps(e)), stopping, worker.state.nthreads + 1
+        )
+    finally:
+        events.close()
+
+
+def _end_idle_processes() -> None:
+    _pool.close(busy_too=False)

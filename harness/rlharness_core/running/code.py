@@ -1,0 +1,103 @@
+"""A project's files as one picklable value, so that any worker can run exactly that code."""
+
+import functools
+import hashlib
+import os
+import pickle
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from rlharness_core.errors import UsageError
+from rlharness_core.project import project_root
+
+MAX_BUNDLE_BYTES = 500_000_000
+_NEVER_BUNDLED = (".git", "__pycache__")
+_unpacking = threading.Lock()
+
+
+@dataclass(frozen=True)
+class CodeBundle:
+    """Two bundles are equal when their files, source roots and folder are."""
+
+    digest: str
+    source_roots: tuple[str, ...]
+    """Folders to import from, relative to the tree."""
+    folder: str
+    """Where a worker stands, relative to the tree."""
+    origin: str | None = field(compare=False)
+    """The project that this is another revision of: a module from there has leaked in."""
+    archive: bytes = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, tree: Path, source_roots: Sequence[str], folder: str = ".") -> Self:
+        """Every file under `tree`, which is a revision of the current project."""
+        files = ((path.relative_to(tree).as_posix(), path) for path in walk(tree))
+        return replace(cls.of_files(files, source_roots, folder), origin=str(project_root()))
+
+    @classmethod
+    def of_files(
+        cls, files: Iterable[tuple[str, Path]], source_roots: Sequence[str], folder: str = "."
+    ) -> Self:
+        """The given files, each under the name beside it. A symbolic link stays a link."""
+        paths = dict(sorted(files))
+        sizes = {name: path.lstat().st_size for name, path in paths.items()}
+        if sum(sizes.values()) > MAX_BUNDLE_BYTES:
+            raise UsageError(
+                f"the project is too large to send to workers (over {MAX_BUNDLE_BYTES // 10**6} "
+                f"MB; the largest file is {max(sizes, key=sizes.__getitem__)}); have git ignore "
+                "large files, and name them by a path that every worker can read"
+            )
+        entries = [(name, *_content(path)) for name, path in paths.items()]
+        packed = pickle.dumps(entries, protocol=4)
+        digest = hashlib.sha256(packed).hexdigest()[:32]
+        archive = zlib.compress(packed, level=1)
+        return cls(digest, tuple(source_roots), folder, None, archive)
+
+    def unpack(self) -> Path:
+        """The tree, written once for each process into a folder that goes when the process does."""
+        tree = Path(_scratch().name, self.digest).resolve()
+        with _unpacking:
+            if not tree.exists():
+                partial = Path(tempfile.mkdtemp(dir=tree.parent))
+                for name, executable, content in pickle.loads(zlib.decompress(self.archive)):
+                    _write(partial / name, executable, content)
+                partial.rename(tree)
+        (tree / self.folder).mkdir(parents=True, exist_ok=True)
+        return tree
+
+
+def walk(tree: Path, skipped: Sequence[str] = (), *, hidden: bool = True) -> Iterator[Path]:
+    """The files and links under a folder, leaving out folders that hold a name in `skipped`."""
+    for entry in os.scandir(tree):
+        if entry.name in _NEVER_BUNDLED or (entry.name.startswith(".") and not hidden):
+            continue
+        if entry.is_symlink() or entry.is_file():
+            yield Path(entry)
+        elif entry.is_dir() and not any(Path(entry, name).exists() for name in skipped):
+            yield from walk(Path(entry), skipped, hidden=hidden)
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="rlharness-code-", ignore_cleanup_errors=True)
+
+
+def _content(path: Path) -> tuple[bool, bytes | str]:
+    """Whether it is executable, and its bytes or, for a link, its target."""
+    if path.is_symlink():
+        return False, str(path.readlink())
+    return bool(path.stat().st_mode & 0o100), path.read_bytes()
+
+
+def _write(path: Path, executable: bool, content: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        path.symlink_to(content)
+    else:
+        path.write_bytes(content)
+        path.chmod(0o755 if executable else 0o644)

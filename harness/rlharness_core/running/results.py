@@ -1,0 +1,68 @@
+"""What a runner gives back for each seed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rlharness_core.histories import RunHistory, RunStatus, unpack_curves
+from rlharness_core.running.snapshot import Snapshot
+from rlharness_core.tracking.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How one seed's run ended."""
+
+    run_id: str
+    """Its id in MLflow."""
+    seed: int
+    status: RunStatus
+    """`finished`, `diverged` (a parameter is not finite), `failed` or `interrupted`."""
+    env_steps: int
+    eval_return: float | None
+    """The final policy's mean return over greedy episodes."""
+    fingerprint: str | None
+    """A digest of the final parameters."""
+    error: str | None
+    cpu_seconds: float
+    """Its share of its worker's time."""
+    history: RunHistory = field(repr=False)
+    optimizer_steps: int | None = None
+    """Calls of `Optimizer.step`, for a PyTorch trainer that does not stack seeds."""
+    checkpoint: str | None = None
+    """The path or URI of its last checkpoint, once that is in the store."""
+    resumed_inexactly: bool = False
+    """Whether it went on from a checkpoint that could not restore everything."""
+    traceback: str = field(default="", repr=False)
+    sources: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The file that each of the trainer's and the project's modules came from."""
+
+
+def run_result(
+    run_id: str, manifest: Manifest, snapshot: Snapshot, checkpoint: str | None = None
+) -> RunResult:
+    history = RunHistory(
+        label=f"{manifest.group} seed {snapshot.seed}",
+        curves=unpack_curves(snapshot.history),
+        status=snapshot.status,
+        env=str(manifest.config["env"]),
+        seed=snapshot.seed,
+        run_id=run_id or None,
+        config=manifest.config,
+        provenance=manifest.provenance(snapshot.platform),
+    )
+    return RunResult(
+        run_id=run_id,
+        seed=snapshot.seed,
+        status=snapshot.status,
+        env_steps=snapshot.env_steps,
+        eval_return=snapshot.eval_return,
+        fingerprint=snapshot.fingerprint,
+        error=snapshot.error,
+        cpu_seconds=snapshot.cpu_seconds,
+        history=history,
+        optimizer_steps=snapshot.optimizer_steps or None,
+        checkpoint=checkpoint,
+        resumed_inexactly=snapshot.resumed_inexactly,
+        traceback=snapshot.traceback,
+        sources={module: source[0] for module, source in manifest.sources.items()},
+    )

@@ -1,0 +1,61 @@
+"""All that there is of one seed's run at one moment: what workers send and the store keeps."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from rlharness_core.formats import check_stamp, stamp
+from rlharness_core.histories import RunStatus
+from rlharness_core.running.checkpoints import JSON_FILE, TORCH_FILE, checkpoint_file_name
+
+OUTCOME_VERSION = 1
+OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
+COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
+"""The statuses of a run that has come to its own end."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    seed: int
+    status: RunStatus = "running"
+    env_steps: int = 0
+    history: bytes = field(default=b"", repr=False)
+    """Every point so far, from `pack_curves`."""
+    checkpoint: bytes = field(default=b"", repr=False)
+    checkpoint_env_steps: int = 0
+    """Behind `env_steps` only after a failure."""
+    resumed_inexactly: bool = False
+    eval_return: float | None = None
+    fingerprint: str | None = None
+    error: str | None = None
+    traceback: str = ""
+    cpu_seconds: float = 0.0
+    optimizer_steps: int = 0
+    """Calls of `Optimizer.step`. Not counted for a trainer that stacks seeds, which share them."""
+    platform: Mapping[str, str] = field(default_factory=dict)
+    """The machine that trained it, which on a cluster may not be the one that validated it."""
+
+    def files(self) -> dict[str, bytes]:
+        """This snapshot as a run's artifacts."""
+        outcome = {**stamp("outcome", OUTCOME_VERSION), **dataclasses.asdict(self)}
+        files = {
+            HISTORY_FILE: outcome.pop("history"),
+            checkpoint_file_name(self.checkpoint): outcome.pop("checkpoint"),
+            OUTCOME_FILE: json.dumps(outcome, indent=2).encode(),
+        }
+        return {name: data for name, data in files.items() if data}
+
+
+def read_snapshot(
+    read: Callable[[str], bytes | None], *, with_checkpoint: bool = True
+) -> Snapshot | None:
+    """The inverse of `Snapshot.files`, given a function that reads a file or gives None."""
+    data = read(OUTCOME_FILE)
+    if data is None:
+        return None
+    outcome = json.loads(data)
+    check_stamp(outcome, "outcome", OUTCOME_VERSION)
+    del outcome["format"], outcome["version"]
+    checkpoint = (read(TORCH_FILE) or read(JSON_FILE) or b"") if with_checkpoint else b""
+    return Snapshot(**outcome, history=read(HISTORY_FILE) or b"", checkpoint=checkpoint)

@@ -1,0 +1,183 @@
+"""See one experiment's seeds through to their ends, whatever happens to the jobs that hold them."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rlharness_core.errors import UsageError
+from rlharness_core.experiments.configs import one_line
+from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.progress import note
+from rlharness_core.running.capacity import Capacity, group_count, split_evenly
+from rlharness_core.running.checkpoints import checkpoint_file_name
+from rlharness_core.running.dispatch import Dispatcher, Task
+from rlharness_core.running.processes import StoppedError, WorkerLostError
+from rlharness_core.running.results import RunResult, run_result
+from rlharness_core.running.snapshot import Snapshot
+from rlharness_core.running.training import Report, train
+from rlharness_core.running.worker import Call, WorkerSpec
+from rlharness_core.tracking.manifest import Manifest
+from rlharness_core.tracking.recorder import Recorder
+
+MAX_LOSSES = 2
+"""A lone seed fails once it has lost this many workers with no checkpoint in between."""
+
+
+@dataclass(frozen=True)
+class Services:
+    """What a runner lends to its submissions."""
+
+    dispatcher: Dispatcher
+    writer: Executor
+    """The one thread that talks to MLflow, so that a slow server holds up no worker."""
+    recorder: Recorder | None
+
+
+@dataclass(frozen=True)
+class Work:
+    """Seeds to train, each from its snapshot, and how to pack them."""
+
+    manifest: Manifest
+    spec: WorkerSpec
+    run_ids: Sequence[str]
+    starts: Sequence[Snapshot]
+    worker_bytes: int = 0
+    seed_bytes: int = 0
+    spread: bool = True
+    on_progress: Callable[[int], None] | None = None
+
+
+class Submission:
+    """Resolves `future` with a result for each seed, in their order."""
+
+    def __init__(self, services: Services, work: Work, future: Future[list[RunResult]]) -> None:
+        self._services, self._work, self._future = services, work, future
+        self._seeds = [start.seed for start in work.starts]
+        self._run_ids = dict(zip(self._seeds, work.run_ids, strict=True))
+        self._latest = {start.seed: start for start in work.starts}
+        """The last snapshot of each seed that has not ended."""
+        self._results: dict[int, RunResult] = {}
+        self._losses: Counter[int] = Counter()
+        self._counted_env_steps = {start.seed: start.env_steps for start in work.starts}
+        self._counting = threading.Lock()
+
+    def start(self, capacity: Capacity) -> None:
+        work, groups = self._work, []
+        for seeds in self._by_checkpoint(self._seeds):
+            count = group_count(len(seeds), capacity, work.worker_bytes, work.seed_bytes)
+            groups += split_evenly(seeds, count if work.manifest.stackable else len(seeds))
+        self._services.dispatcher.add(*map(self._task, groups), expected=True)
+
+    def _by_checkpoint(self, seeds: Sequence[int]) -> list[list[int]]:
+        """Only seeds that are at the same step can be stacked."""
+        at_step: dict[int, list[int]] = {}
+        for seed in seeds:
+            at_step.setdefault(self._latest[seed].checkpoint_env_steps, []).append(seed)
+        return list(at_step.values())
+
+    def _task(self, seeds: Sequence[int]) -> Task:
+        work = self._work
+        starts = [self._latest[seed] for seed in seeds]
+        # A fault of a worker or of another seed must not change a result that nobody interrupted.
+        uninterrupted = not any(start.checkpoint for start in work.starts)
+        exact = uninterrupted and work.manifest.reproducible
+
+        def split(parts: int) -> list[Task]:
+            return [self._task(part) for part in split_evenly(seeds, parts)]
+
+        return Task(
+            work.spec,
+            Call(train, (work.manifest.experiment(seeds), starts, exact), streams=True),
+            on_done=lambda _, error: self._guarded(self._on_done, seeds, error),
+            on_event=lambda report: self._on_report(seeds, report),
+            memory_bytes=work.worker_bytes + len(seeds) * work.seed_bytes,
+            split=split if work.spread and len(seeds) > 1 else None,
+        )
+
+    def _on_report(self, seeds: Sequence[int], report: Report) -> None:
+        self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
+        for snapshot in report.snapshots:
+            self._losses[snapshot.seed] = 0
+            self._accept(snapshot)
+
+    def _accept(self, snapshot: Snapshot) -> None:
+        seed, services = snapshot.seed, self._services
+        if snapshot.status == "failed":
+            last = self._latest[seed]
+            reached = snapshot if snapshot.history else last
+            snapshot = replace(
+                last,
+                status="failed",
+                error=snapshot.error,
+                traceback=snapshot.traceback,
+                env_steps=reached.env_steps,
+                history=reached.history,
+            )
+        if services.recorder:
+            services.recorder.save(self._run_ids[seed], snapshot)
+        if snapshot.status == "running":
+            self._latest[seed] = snapshot
+        else:
+            del self._latest[seed]
+            if snapshot.status != "interrupted":
+                self._count([seed], self._work.manifest.config["total_env_steps"])
+        ended = None if snapshot.status == "running" else snapshot
+        services.writer.submit(self._guarded, self._write, seed, ended)
+
+    def _write(self, seed: int, ended: Snapshot | None) -> None:
+        """On the writer's thread. Of a seed that is still running, only the newest points go."""
+        run_id, recorder = self._run_ids[seed], self._services.recorder
+        snapshot = ended or self._latest.get(seed)
+        stored = recorder and snapshot and recorder.send(run_id, snapshot)
+        if ended:
+            checkpoint = None
+            if recorder and stored and ended.checkpoint:
+                checkpoint = recorder.location(run_id, checkpoint_file_name(ended.checkpoint))
+            self._results[seed] = run_result(run_id, self._work.manifest, ended, checkpoint)
+            if len(self._results) == len(self._seeds) and not self._future.done():
+                self._future.set_result([self._results[seed] for seed in self._seeds])
+
+    def _on_done(self, seeds: Sequence[int], error: Exception | None) -> None:
+        open_seeds = [seed for seed in seeds if seed in self._latest]
+        if not open_seeds or error is None:
+            return
+        if isinstance(error, StoppedError) or self._services.dispatcher.stopping:
+            for seed in open_seeds:
+                self._accept(replace(self._latest[seed], status="interrupted"))
+            return
+        lost = isinstance(error, WorkerLostError)
+        reason = str(error) if lost or isinstance(error, UsageError) else one_line(error)
+        if len(seeds) == 1:
+            self._losses[seeds[0]] += 1
+            if not lost or self._losses[seeds[0]] >= MAX_LOSSES:
+                self._accept(Snapshot(seeds[0], "failed", error=reason))
+                return
+        if lost:
+            label = f"{self._work.manifest.group}, seeds {format_seeds(open_seeds)}"
+            note(f"{label}: {reason}; going on from the last checkpoint")
+        self._retry(open_seeds)
+
+    def _retry(self, seeds: Sequence[int]) -> None:
+        """Go on in halves, which narrows a fault down to its seed and eases a lack of memory."""
+        halves = [half for same in self._by_checkpoint(seeds) for half in split_evenly(same, 2)]
+        self._services.dispatcher.add(*map(self._task, halves), first=True)
+
+    def _count(self, seeds: Sequence[int], env_steps: int) -> None:
+        env_steps = min(env_steps, self._work.manifest.config["total_env_steps"])
+        with self._counting:
+            gains = {seed: max(env_steps - self._counted_env_steps[seed], 0) for seed in seeds}
+            for seed, gain in gains.items():
+                self._counted_env_steps[seed] += gain
+            if self._work.on_progress and any(gains.values()):
+                self._work.on_progress(sum(gains.values()))
+
+    def _guarded(self, function: Callable[..., None], *arguments: Any) -> None:
+        """A fault on one of the runner's own threads must reach whoever waits, not hang them."""
+        try:
+            function(*arguments)
+        except Exception as error:
+            if not self._future.done():
+                self._future.set_exception(error)

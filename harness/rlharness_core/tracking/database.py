@@ -1,0 +1,89 @@
+"""The project's own SQLite store: made whole or not at all, and at home wherever it is moved."""
+
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from rlharness_core.progress import note
+from rlharness_core.tracking.tracker import StoreError, Tracker, import_mlflow
+
+DATABASE_FILE, ARTIFACT_FOLDER = "mlflow.db", "artifacts"
+
+
+def database_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+def open_database(folder: Path) -> Tracker:
+    """The store in a state folder, made on first use."""
+    path, artifacts = folder / DATABASE_FILE, folder / ARTIFACT_FOLDER
+    import_mlflow()
+    with FileLock(folder / "mlflow.lock"):
+        created = not path.exists() or not path.stat().st_size
+        if created:
+            _create(path)
+        try:
+            tracker = Tracker(database_uri(path), artifacts)
+        except StoreError as error:
+            if "out-of-date database schema" not in str(error.__cause__):
+                raise
+            _upgrade(path)
+            tracker = Tracker(database_uri(path), artifacts)
+        # This process may still be connected to an earlier file of the same name.
+        tracker.disconnect()
+        _relocate(path, artifacts.as_uri())
+    return tracker
+
+
+def _fresh_draft(path: Path) -> Path:
+    """A name to build under. What a killed command left there is removed."""
+    for leftover in path.parent.glob("draft-*"):
+        leftover.unlink()
+    return path.with_name(f"draft-{uuid.uuid4().hex}.db")
+
+
+def _create(path: Path) -> None:
+    draft = _fresh_draft(path)
+    Tracker(database_uri(draft)).disconnect()
+    path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+    draft.replace(path)
+
+
+def _upgrade(path: Path) -> None:
+    """Migrate a copy to the installed MLflow's schema, and keep it only if that works."""
+    note(f"upgrading {path} for the installed MLflow")
+    draft = _fresh_draft(path)
+    shutil.copyfile(path, draft)
+    command = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", database_uri(draft)]
+    if subprocess.run(command, capture_output=True).returncode:
+        draft.unlink()
+        raise StoreError(f"{path} was written by a newer MLflow than this one; upgrade mlflow")
+    draft.replace(path)
+
+
+def _relocate(path: Path, artifact_root: str) -> None:
+    """Point the artifact paths, which MLflow stores as absolute, at where the folder now is.
+
+    MLflow has no call for this. The default experiment's location records the last root.
+    """
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=60)) as database, database:
+            query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+            (old_root,) = database.execute(query).fetchone()
+            if old_root == artifact_root:
+                return
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column}, 1, length(:old)) = :old",
+                    {"old": old_root, "new": artifact_root},
+                )
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot use the MLflow store at {path}: {error}") from error

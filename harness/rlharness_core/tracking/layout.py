@@ -1,0 +1,84 @@
+"""How a run looks in MLflow: its tags, its status, and the points that are drawn there."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunStatus
+from rlharness_core.tracking.tracker import Point, mlflow_key
+
+LAYOUT_VERSION = 1
+
+VERSION = "rlharness.version"
+KIND = "rlharness.kind"
+GROUP = "rlharness.group"
+SEED = "rlharness.seed"
+ENV = "rlharness.env"
+STATUS = "rlharness.status"
+"""Only where MLflow's own status does not say enough: `diverged`."""
+FINGERPRINT = "rlharness.fingerprint"
+ENV_STEPS = "rlharness.env_steps"
+ERROR = "rlharness.error"
+REPRODUCIBLE = "rlharness.reproducible"
+DRIVER = "rlharness.driver"
+"""The command that is writing the run, or was the last to."""
+HEARTBEAT = "rlharness.heartbeat"
+SUBMISSION = "rlharness.submission"
+
+TRAINED, IMPORTED = "run", "import"
+"""The kinds of one seed's curves. Any other kind is a record, such as a check or a study."""
+
+HEARTBEAT_EVERY_SECONDS = 120
+PRESUMED_DEAD_AFTER_SECONDS = 900
+
+MLFLOW_STATUS: dict[RunStatus, str] = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
+
+POINTS_PER_SUBMISSION, MIN_POINTS, MAX_POINTS = 400, 10, 200
+RETURN_POINTS_FACTOR = 5
+
+
+def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Text as it is, and anything else as JSON."""
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, default=str)
+        for key, value in settings.items()
+    }
+
+
+def points_per_metric(seed_count: int) -> int:
+    """How many points MLflow gets of each curve: fewer for many seeds, since each costs a row."""
+    return min(max(POINTS_PER_SUBMISSION // seed_count, MIN_POINTS), MAX_POINTS)
+
+
+def thinned(
+    curves: Mapping[str, Curve],
+    total_env_steps: int,
+    points: int,
+    *,
+    complete: bool,
+    logged_until: Mapping[str, int],
+) -> list[Point]:
+    """The first point in each of `points` equal spans of the run, and a complete run's last.
+
+    The choice does not depend on when it is made, so a run that is written in instalments, or
+    resumed, has the same points. Those up to `logged_until`, by MLflow's key, are left out.
+    """
+    chosen = []
+    for name, curve in curves.items():
+        spans = points * (RETURN_POINTS_FACTOR if name in (EPISODE_RETURN, EVAL_RETURN) else 1)
+        span_of_point = curve.env_steps * spans // max(total_env_steps, 1)
+        kept = np.diff(span_of_point, prepend=span_of_point[:1] - 1) > 0
+        kept[-1:] |= complete
+        if (until := logged_until.get(mlflow_key(name))) is not None:
+            kept &= curve.env_steps > until
+        steps, values = curve.env_steps[kept].tolist(), curve.values[kept].tolist()
+        chosen += [Point(name, *point) for point in zip(steps, values, strict=True)]
+    return chosen

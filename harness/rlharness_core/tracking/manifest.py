@@ -1,0 +1,77 @@
+"""What it takes to run a seed again: the experiment, the code, the packages and the platform."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.formats import check_stamp, stamp
+from rlharness_core.histories import Provenance
+from rlharness_core.tracking.provenance import CodeState
+
+MANIFEST_VERSION = 1
+MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Shared by the seeds that were submitted together, and stored with each."""
+
+    group: str
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """The resolved settings."""
+    code: CodeState = field(default_factory=CodeState)
+    packages: Mapping[str, str] = field(default_factory=dict)
+    platform: Mapping[str, str] = field(default_factory=dict)
+    trainer: str | None = None
+    """None for a run that another program made. What follows is then empty."""
+    seeds: Sequence[int] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What the config is rebuilt from."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    stackable: bool = False
+    reproducible: bool = True
+    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each module of the project and the trainer, its file and a digest of that."""
+    folder: str = "."
+    """Where the command was started, relative to the project."""
+    import_folders: Sequence[str] = ()
+    """Relative to the project where they lie inside it."""
+    python: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    submission: str = ""
+    """Tells these runs from those of an equal submission."""
+
+    def files(self) -> dict[str, bytes]:
+        """This manifest as a run's artifacts."""
+        table = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
+        table["code"] = {"commit": self.code.commit, "left_out": self.code.left_out}
+        text = json.dumps({**stamp("run", MANIFEST_VERSION), **table}, indent=1, default=str)
+        diff = {DIFF_FILE: self.code.diff} if self.code.diff else {}
+        return {**diff, MANIFEST_FILE: text.encode()}
+
+    def experiment(self, seeds: Sequence[int]) -> Experiment:
+        """The experiment of these seeds."""
+        return Experiment(
+            self.group, str(self.trainer), self.settings, tuple(seeds), **self.options
+        )
+
+    def provenance(self, platform: Mapping[str, str] | None = None) -> Provenance:
+        diff = self.code.diff.decode(errors="replace")
+        return Provenance(self.code.commit, diff, self.packages, platform or self.platform)
+
+
+def read_manifest(read: Callable[[str], bytes | None]) -> Manifest | None:
+    """The inverse of `Manifest.files`, given a function that reads a file or gives None."""
+    data = read(MANIFEST_FILE)
+    if data is None:
+        return None
+    table = json.loads(data)
+    check_stamp(table, "run", MANIFEST_VERSION)
+    del table["format"], table["version"]
+    code = table.pop("code")
+    state = CodeState(code["commit"], read(DIFF_FILE) or b"", tuple(code["left_out"]))
+    return Manifest(**table, code=state)

@@ -1,0 +1,130 @@
+"""Write trained runs to MLflow, in steps that can each be taken again after a crash."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from rlharness_core.histories import unpack_curves
+from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.tracking import layout
+from rlharness_core.tracking.manifest import Manifest, read_manifest
+from rlharness_core.tracking.outbox import Outbox
+from rlharness_core.tracking.tracker import Row, Tracker, mlflow_key
+
+FileReader = Callable[[str], bytes | None]
+
+
+@dataclass
+class OpenRun:
+    """A run that MLflow shows as running."""
+
+    run_id: str
+    manifest: Manifest
+    logged_until: dict[str, int] | None = field(default_factory=dict)
+    """The last step that MLflow has of each metric. None where it has to be asked."""
+
+
+def manifest_entry(manifest: Manifest) -> str:
+    return f"{manifest.submission}.manifest"
+
+
+def snapshot_entry(run_id: str) -> str:
+    return f"{run_id}.snapshot"
+
+
+def file_reader(tracker: Tracker, run_id: str) -> FileReader:
+    """A function that gives a run's file by name, or None."""
+    names = tracker.file_names(run_id)
+    return lambda name: tracker.download(run_id, name) if name in names else None
+
+
+def register(
+    tracker: Tracker, owner_tags: Mapping[str, str], manifest: Manifest, existing: Mapping[int, str]
+) -> list[str]:
+    """Give each seed a run with its config and provenance. `existing` are those that have one."""
+    tags = {
+        **manifest.tags,
+        layout.VERSION: str(layout.LAYOUT_VERSION),
+        layout.KIND: layout.TRAINED,
+        layout.GROUP: manifest.group,
+        layout.ENV: str(manifest.config["env"]),
+        **owner_tags,
+        layout.SUBMISSION: manifest.submission,
+        layout.REPRODUCIBLE: str(manifest.reproducible).lower(),
+        "rlharness.platform": ", ".join(f"{key} {text}" for key, text in manifest.platform.items()),
+    }
+    if manifest.code.commit:
+        tags["mlflow.source.git.commit"] = manifest.code.commit
+        tags["mlflow.source.git.dirty"] = str(bool(manifest.code.diff)).lower()
+    files, run_ids = manifest.files(), []
+    for seed in manifest.seeds:
+        own_tags = {**tags, layout.SEED: str(seed)}
+        name = f"{manifest.group} seed {seed}"
+        run_id = existing.get(seed) or tracker.create_run(manifest.group, name, own_tags)
+        params = {**manifest.config, **manifest.options, "trainer": manifest.trainer, "seed": seed}
+        tracker.log(run_id, params=layout.as_params(params))
+        tracker.upload(run_id, files)
+        run_ids.append(run_id)
+    return run_ids
+
+
+def log_points(
+    tracker: Tracker, run: OpenRun, snapshot: Snapshot, tags: Mapping[str, str] | None = None
+) -> None:
+    """Send the thinned points that MLflow lacks."""
+    logged_until, run.logged_until = run.logged_until, None
+    if logged_until is None:
+        row = tracker.get(run.run_id)
+        logged_until = {key: p.env_steps for key, p in row.last_points.items()} if row else {}
+    points = layout.thinned(
+        unpack_curves(snapshot.history),
+        run.manifest.config["total_env_steps"],
+        layout.points_per_metric(len(run.manifest.seeds)),
+        complete=snapshot.status in COMPLETE,
+        logged_until=logged_until,
+    )
+    tracker.log(run.run_id, points=points, tags=tags)
+    run.logged_until = {**logged_until, **{mlflow_key(p.metric): p.env_steps for p in points}}
+
+
+def publish(tracker: Tracker, run: OpenRun, snapshot: Snapshot) -> None:
+    """End a run. Its status changes last, so a run that shows an end has all of its files."""
+    tracker.upload(run.run_id, snapshot.files())
+    tags = {layout.STATUS: snapshot.status, layout.ENV_STEPS: str(snapshot.env_steps)}
+    if snapshot.fingerprint:
+        tags[layout.FINGERPRINT] = snapshot.fingerprint
+    if snapshot.resumed_inexactly:
+        tags[layout.REPRODUCIBLE] = "false"
+    if snapshot.error:
+        tags[layout.ERROR] = snapshot.error
+    log_points(tracker, run, snapshot, tags)
+    tracker.set_status(run.run_id, layout.MLFLOW_STATUS[snapshot.status])
+
+
+def settle(tracker: Tracker, outbox: Outbox) -> None:
+    """End each run that a driver left open with what its outbox holds, and remove the outbox."""
+    for entry in outbox.names("*.manifest"):
+        if manifest := read_manifest(outbox.get(entry).get):
+            rows = tracker.search({layout.SUBMISSION: manifest.submission})
+            existing = {int(row.tags[layout.SEED]): row.run_id for row in rows}
+            register(tracker, {layout.DRIVER: outbox.driver}, manifest, existing)
+        outbox.discard(entry)
+    for row in tracker.search({layout.DRIVER: outbox.driver}):
+        if row.status == "RUNNING":
+            _settle_run(tracker, outbox, row)
+    outbox.remove()
+
+
+def _settle_run(tracker: Tracker, outbox: Outbox, row: Row) -> None:
+    if row.tags[layout.KIND] != layout.TRAINED:
+        tracker.delete(row.run_id)  # Half of an import or a record, which its command will redo.
+        return
+    snapshot = read_snapshot(outbox.get(snapshot_entry(row.run_id)).get)
+    manifest = snapshot and read_manifest(file_reader(tracker, row.run_id))
+    if snapshot and manifest:
+        ended = (
+            replace(snapshot, status="interrupted") if snapshot.status == "running" else snapshot
+        )
+        publish(tracker, OpenRun(row.run_id, manifest, None), ended)
+    else:
+        tracker.set_status(row.run_id, layout.MLFLOW_STATUS["interrupted"])
+    outbox.discard(snapshot_entry(row.run_id))

@@ -1,0 +1,86 @@
+"""A stored run or record as a listing shows it, without its files."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import EVAL_RETURN, RunStatus
+from rlharness_core.tracking import layout
+from rlharness_core.tracking.tracker import Row
+
+FOREIGN = "mlflow"
+"""The kind of a run that another program logged."""
+
+_STATUS: dict[str, RunStatus] = {
+    "FINISHED": "finished",
+    "FAILED": "failed",
+    "KILLED": "interrupted",
+}
+_ENV_PARAMS = ("env", "env_id", "env_name", "environment", "gym_id", "task")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    run_id: str
+    kind: str
+    """`run`, `import`, `mlflow` for another program's run, or a record's: `check`, `study`."""
+    group: str
+    """The name of its group, or of the record."""
+    label: str
+    status: RunStatus
+    started: datetime
+    seed: int | None = None
+    env: str | None = None
+    env_steps: int | None = None
+    eval_return: float | None = None
+    fingerprint: str | None = None
+    error: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False)
+    params: Mapping[str, str] = field(default_factory=dict, repr=False)
+    metrics: tuple[str, ...] = field(default=(), repr=False)
+    """Their names, as MLflow has them."""
+
+    @property
+    def is_record(self) -> bool:
+        return self.kind not in (layout.TRAINED, layout.IMPORTED, FOREIGN)
+
+
+def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
+    """Read an MLflow run. One whose driver is dead or long silent is not running."""
+    tags = row.tags
+    status = _STATUS.get(row.status, "running")
+    if status == "failed" and tags.get(layout.STATUS) == "diverged":
+        status = "diverged"
+    silent_seconds = time.time() - float(tags.get(layout.HEARTBEAT, "inf"))
+    dead = tags.get(layout.DRIVER) in dead_drivers
+    if status == "running" and (dead or silent_seconds > layout.PRESUMED_DEAD_AFTER_SECONDS):
+        status = "interrupted"
+    seed = tags.get(layout.SEED, row.params.get("seed", ""))
+    evaluated = row.last_points.get(EVAL_RETURN) if status == "finished" else None
+    logged_until = max((point.env_steps for point in row.last_points.values()), default=0)
+    ended = row.status != "RUNNING" and layout.ENV_STEPS in tags
+    return StoredRun(
+        run_id=row.run_id,
+        kind=tags.get(layout.KIND, FOREIGN),
+        group=tags.get(layout.GROUP, row.experiment),
+        label=row.name,
+        status=status,
+        started=datetime.fromtimestamp(row.started_ms / 1000, UTC),
+        seed=int(seed) if seed.isdecimal() else None,
+        env=tags.get(layout.ENV) or next(filter(None, map(row.params.get, _ENV_PARAMS)), None),
+        env_steps=int(tags[layout.ENV_STEPS]) if ended else logged_until,
+        eval_return=evaluated.value if evaluated else None,
+        fingerprint=tags.get(layout.FINGERPRINT),
+        error=tags.get(layout.ERROR) if status in ("failed", "diverged") else None,
+        tags=tags,
+        params=row.params,
+        metrics=tuple(row.last_points),
+    )
+
+
+def refuse_newer(run: StoredRun) -> None:
+    """Raise if a later release stored the run in a way that this one does not know."""
+    if int(run.tags.get(layout.VERSION, 0)) > layout.LAYOUT_VERSION:
+        raise UsageError(f"{run.run_id} was stored by a newer rlharness; upgrade rlharness")

@@ -1,0 +1,221 @@
+"""The store of runs and records: the project's own database, or a team's MLflow server."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from filelock import FileLock
+
+from rlharness_core.errors import UsageError
+from rlharness_core.experiments.experiment import check_name
+from rlharness_core.experiments.values import suggestion
+from rlharness_core.histories import RunGroup, RunHistory, pack_curves
+from rlharness_core.progress import note
+from rlharness_core.project import STATE_FOLDER, project_root, state_dir
+from rlharness_core.running.snapshot import HISTORY_FILE
+from rlharness_core.tracking import layout
+from rlharness_core.tracking.database import DATABASE_FILE, open_database
+from rlharness_core.tracking.groups import current_runs, load_run
+from rlharness_core.tracking.manifest import Manifest
+from rlharness_core.tracking.outbox import Outbox
+from rlharness_core.tracking.provenance import CodeState
+from rlharness_core.tracking.publishing import FileReader, file_reader, settle
+from rlharness_core.tracking.rows import FOREIGN, refuse_newer, stored_run
+from rlharness_core.tracking.rows import StoredRun as StoredRun
+from rlharness_core.tracking.tracker import StoreError as StoreError
+from rlharness_core.tracking.tracker import Tracker
+
+URI_VARIABLE = "MLFLOW_TRACKING_URI"
+IMPORTED_POINTS = 50
+
+
+def store_exists(start: Path | None = None) -> bool:
+    """Whether there is anything to read, so that reading need not make an empty store."""
+    database = project_root(start) / STATE_FOLDER / DATABASE_FILE
+    return bool(os.environ.get(URI_VARIABLE)) or database.exists()
+
+
+def open_existing_store() -> "Store":
+    """As `open_store`, for a command that looks something up."""
+    if not store_exists():
+        raise UsageError(f"nothing is stored in {project_root()}; go to the project that was run")
+    return open_store()
+
+
+def open_store(start: Path | None = None) -> "Store":
+    """The store of the project around `start` (the current folder), with dead commands settled."""
+    folder, uri = state_dir(start), os.environ.get(URI_VARIABLE)
+    if uri and "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
+        raise UsageError(f"{URI_VARIABLE} is {uri!r}; write a URL, such as http://{uri}")
+    tracker = Tracker(uri) if uri else open_database(folder)
+    tracker.ping()
+    outboxes = folder / "outbox" / (hashlib.sha256(uri.encode()).hexdigest()[:16] if uri else "own")
+    store = Store(tracker, folder.parent, outboxes, shared=bool(uri))
+    store.settle_abandoned()
+    return store
+
+
+class Store:
+    """Made by `open_store`. Any thread may use it."""
+
+    def __init__(self, tracker: Tracker, project: Path, outboxes: Path, *, shared: bool) -> None:
+        self.tracker, self.project = tracker, project
+        self.shared = shared
+        """Whether other machines may be reading and writing it."""
+        self.unsettled: dict[str, OSError] = {}
+        """Dead drivers whose work could not be handed to MLflow yet, and why."""
+        self._outboxes = outboxes
+
+    def exclusive(self) -> FileLock:
+        """A lock among this project's commands, for taking runs over."""
+        self._outboxes.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._outboxes / "lock")
+
+    def new_outbox(self) -> Outbox:
+        with self.exclusive():
+            return Outbox.create(self._outboxes)
+
+    def settle_abandoned(self) -> None:
+        """End the runs of commands that were killed, or that could not reach the store."""
+        if not any(self._outboxes.glob("*/")):
+            return
+        with self.exclusive():
+            for outbox in Outbox.abandoned(self._outboxes):
+                try:
+                    settle(self.tracker, outbox)
+                    self.unsettled.pop(outbox.driver, None)
+                except OSError as error:
+                    self.unsettled[outbox.driver] = error
+                    note(f"results of an earlier command are waiting in {outbox.folder}: {error}")
+
+    def find(self, tags: Mapping[str, str] | None = None) -> list[StoredRun]:
+        """What has all of these tags, newest first. Half-saved imports and records are left out."""
+        rows = self.tracker.search(tags or {})
+        whole = (layout.TRAINED, FOREIGN)
+        rows = [
+            r for r in rows if r.status != "RUNNING" or r.tags.get(layout.KIND, FOREIGN) in whole
+        ]
+        return [stored_run(row, self.unsettled) for row in rows]
+
+    def lookup(self, name_or_run_id: str) -> list[StoredRun]:
+        """The run with this id or the start of it, or all under this name, newest first."""
+        word = name_or_run_id
+        if re.fullmatch(r"[0-9a-f]{32}", word) and (row := self.tracker.get(word)):
+            return [stored_run(row, self.unsettled)]
+        foreign = [stored_run(row, ()) for row in self.tracker.search({}, experiment=word)]
+        named = self.find({layout.GROUP: word}) + [r for r in foreign if r.kind == FOREIGN]
+        if named or (named := self.find({"mlflow.runName": word})):
+            return named
+        is_prefix = re.fullmatch(r"[0-9a-f]{6,31}", word)
+        begun = [run for run in self.find() if run.run_id.startswith(word)] if is_prefix else []
+        if len(begun) > 1:
+            raise UsageError(f"{len(begun)} run ids start with {word}; give more of the id")
+        return begun
+
+    def require(self, name_or_run_id: str) -> list[StoredRun]:
+        """As `lookup`, but finding nothing is an error that names the nearest name."""
+        if found := self.lookup(name_or_run_id):
+            return found
+        hint = suggestion(name_or_run_id, {run.group for run in self.find()})
+        hint = hint if hint.endswith("?") else "see `rlharness list`"
+        raise UsageError(f"nothing is stored under the name or run id {name_or_run_id!r}; {hint}")
+
+    def find_record(self, name_or_run_id: str) -> StoredRun | None:
+        """The check, study or comparison with this id, or the newest of this name."""
+        return next((run for run in self.lookup(name_or_run_id) if run.is_record), None)
+
+    def load_group(self, name_or_run_id: str) -> RunGroup:
+        """The runs under a name, or one run. Others' MLflow experiments and runs count too."""
+        found = self.require(name_or_run_id)
+        runs = [run for run in found if not run.is_record and (run.kind != FOREIGN or run.metrics)]
+        if not runs:
+            what = f"a {found[0].kind}" if found[0].is_record else "without metrics"
+            raise UsageError(f"{name_or_run_id!r} is {what}; name a group of runs instead")
+        loaded = [load_run(self.tracker, run) for run in runs]
+        name = name_or_run_id if name_or_run_id == runs[0].group else runs[0].label
+        return RunGroup(name, tuple(current_runs(name, loaded)))
+
+    def load_history(self, run: StoredRun) -> RunHistory:
+        return load_run(self.tracker, run).history
+
+    def save_history(
+        self, history: RunHistory, *, group: str, tags: Mapping[str, str] | None = None
+    ) -> str:
+        """Store curves that another program made, with every point, and return the run's id."""
+        check_name(group)
+        made = history.provenance
+        code = CodeState(made.commit, made.diff.encode(errors="replace"))
+        manifest = Manifest(
+            group, dict(history.config), code, dict(made.packages), dict(made.platform)
+        )
+        status = "interrupted" if history.status == "running" else history.status
+        steps = [int(curve.env_steps[-1]) for curve in history.curves.values() if len(curve.values)]
+        env_steps = max(steps, default=0)
+        facts = {layout.SEED: history.seed, layout.ENV: history.env, layout.ENV_STEPS: env_steps}
+        own_tags = {key: str(value) for key, value in facts.items() if value is not None}
+        own_tags |= {**(tags or {}), layout.GROUP: group, layout.STATUS: status}
+        points = layout.thinned(
+            history.curves, env_steps, IMPORTED_POINTS, complete=True, logged_until={}
+        )
+        with self._saving(layout.IMPORTED, group, history.label or group, own_tags) as run_id:
+            files = {**manifest.files(), HISTORY_FILE: pack_curves(history.curves)}
+            self.tracker.upload(run_id, files)
+            self.tracker.log(run_id, points=points, params=layout.as_params(history.config))
+            self.tracker.set_status(run_id, layout.MLFLOW_STATUS[status])
+        return run_id
+
+    def save_record(
+        self,
+        kind: str,
+        name: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, str] | None = None,
+        files: Mapping[str, Path] | None = None,
+    ) -> str:
+        """Store a check, study or comparison, and return its id. File names may hold slashes."""
+        own_tags = {**(tags or {}), layout.GROUP: name}
+        with self._saving(kind, f"rlharness {kind}", name or kind, own_tags) as run_id:
+            self.tracker.log(run_id, params=layout.as_params(params or {}))
+            self.tracker.upload(run_id, files or {})
+            self.tracker.set_status(run_id, layout.MLFLOW_STATUS["finished"])
+        return run_id
+
+    @contextlib.contextmanager
+    def _saving(
+        self, kind: str, experiment: str, label: str, tags: Mapping[str, str]
+    ) -> Iterator[str]:
+        """A new run, which the next command deletes if this one fails to end it."""
+        outbox = self.new_outbox()
+        own_tags = {layout.VERSION: str(layout.LAYOUT_VERSION), layout.KIND: kind}
+        try:
+            own_tags |= {layout.DRIVER: outbox.driver}
+            yield self.tracker.create_run(experiment, label, {**tags, **own_tags})
+            with self.exclusive():
+                outbox.remove()
+        finally:
+            outbox.release()
+
+    def delete(self, run_id: str) -> None:
+        self.tracker.delete(run_id)
+
+    def file_reader(self, run: StoredRun) -> FileReader:
+        """A function that gives one of the run's files by name, or None."""
+        refuse_newer(run)
+        return file_reader(self.tracker, run.run_id)
+
+    def read_files(self, run: StoredRun) -> dict[str, bytes]:
+        """All of a record's files, under the names that they were saved with."""
+        refuse_newer(run)
+        names = self.tracker.file_names(run.run_id)
+        return {name: self.tracker.download(run.run_id, name) for name in names}
+
+    def file_location(self, run_id: str, name: str) -> str:
+        """The path of a run's file, or its URI where that is not on this machine."""
+        root = self.tracker.artifact_uri(run_id)
+        return f"{unquote(urlsplit(root).path) if root.startswith('file:') else root}/{name}"

@@ -1,0 +1,294 @@
+"""The calls that are made to MLflow. No other module imports it."""
+
+import contextlib
+import gc
+import logging
+import os
+import posixpath
+import re
+import tempfile
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+PRIVATE_BY_DEFAULT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+}
+# Left to itself, MLflow tries a dead server for four minutes and prints a link for every run.
+_CLIENT_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 50
+
+
+class StoreError(OSError):
+    """The store cannot be reached, read or written."""
+
+
+class Point(NamedTuple):
+    metric: str
+    env_steps: int
+    value: float
+
+
+class Row(NamedTuple):
+    """An MLflow run."""
+
+    run_id: str
+    name: str
+    experiment: str
+    status: str
+    started_ms: int
+    tags: Mapping[str, str]
+    params: Mapping[str, str]
+    last_points: Mapping[str, Point]
+
+
+def import_mlflow() -> Any:
+    """MLflow, with its telemetry off. The import takes seconds, so it waits until it is needed."""
+    for variable, value in {**PRIVATE_BY_DEFAULT, **_CLIENT_DEFAULTS}.items():
+        os.environ.setdefault(variable, value)
+    with _collector_paused():
+        import mlflow
+    # Its own errors reach the user as one line, and its migrations are of no interest.
+    for noisy in ("mlflow.store.db.utils", "alembic"):
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)
+    return mlflow
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Large imports make little garbage, yet looking for it takes a fifth of their time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def mlflow_key(name: str) -> str:
+    """A name that MLflow accepts. One that had to change gets a suffix that keeps it distinct."""
+    key = re.sub(r"[^\w.\- :/]", "_", name)[:_MAX_KEY]
+    if posixpath.normpath(key) != key or key.startswith(("/", "..")) or key == ".":
+        key = re.sub(r"[./]", "_", key)
+    return key if key == name != "" else f"{key[: _MAX_KEY - 9]}_{zlib.crc32(name.encode()):08x}"
+
+
+def without_password(text: str) -> str:
+    """Text with the user and password taken out of any URL in it."""
+    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
+
+
+class Tracker:
+    """One MLflow store. Whatever goes wrong in it is a `StoreError`."""
+
+    def __init__(self, uri: str, artifact_root: Path | None = None) -> None:
+        """`artifact_root` is for new experiments. A server has its own."""
+        self.uri, self._artifact_root = uri, artifact_root
+        self._mlflow = import_mlflow()
+        self._experiment_ids: dict[str, str] = {}
+        self._artifact_uris: dict[str, str] = {}
+        with self._translated(), _collector_paused():
+            self._client = self._mlflow.MlflowClient(uri)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            raise
+        except Exception as error:
+            reason = " ".join(str(error).split())
+            if re.search(r"Max retries|timed out|ConnectionError", reason):
+                reason = "it does not answer; start it, or unset MLFLOW_TRACKING_URI"
+            reason = re.sub(r" \[SQL:.*| \(Background on.*", "", reason)[:300]
+            message = without_password(f"cannot use the MLflow store at {self.uri}: {reason}")
+            raise StoreError(message) from error
+
+    def ping(self) -> None:
+        with self._translated():
+            self._client.search_experiments(max_results=1)
+
+    def disconnect(self) -> None:
+        """Close the connections to a database file, which MLflow keeps for the whole process."""
+        with contextlib.suppress(AttributeError):
+            self._client._tracking_client.store.engine.dispose()
+
+    def create_run(self, experiment: str, name: str, tags: Mapping[str, str]) -> str:
+        with self._translated():
+            if experiment not in self._experiment_ids:
+                self._experiment_ids[experiment] = self._experiment_id(experiment)
+            run = self._client.create_run(
+                self._experiment_ids[experiment], tags=_entries(tags), run_name=name[:_MAX_KEY]
+            )
+        self._artifact_uris[run.info.run_id] = run.info.artifact_uri
+        return str(run.info.run_id)
+
+    def _experiment_id(self, wanted: str) -> str:
+        name, number = wanted, 1
+        while True:
+            found = self._client.get_experiment_by_name(name)
+            if found is None:
+                location = self._artifact_root and self._artifact_root.as_uri()
+                try:
+                    return str(self._client.create_experiment(name, location))
+                except self._mlflow.MlflowException:
+                    if self._client.get_experiment_by_name(name) is None:
+                        raise  # Otherwise another command has just made it.
+            elif found.lifecycle_stage == "active":
+                return str(found.experiment_id)
+            else:  # A deleted experiment keeps its name.
+                number += 1
+                name = f"{wanted} ({number})"
+
+    def log(
+        self,
+        run_id: str,
+        *,
+        points: Sequence[Point] = (),
+        params: Mapping[str, str] | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        """Write in as few batches as MLflow allows, in the order given."""
+        entities, now_ms = self._mlflow.entities, _now_ms()
+        metrics = [
+            entities.Metric(mlflow_key(metric), float(value), now_ms, int(env_steps))
+            for metric, env_steps, value in points
+        ]
+        all_params = [entities.Param(*entry) for entry in _entries(params or {}).items()]
+        all_tags = [entities.RunTag(*entry) for entry in _entries(tags or {}).items()]
+        with self._translated():
+            while metrics or all_params or all_tags:
+                self._client.log_batch(
+                    run_id,
+                    metrics=_take(metrics, _METRICS_PER_BATCH),
+                    params=_take(all_params, _ENTRIES_PER_BATCH),
+                    tags=_take(all_tags, _ENTRIES_PER_BATCH),
+                    synchronous=True,
+                )
+
+    def set_status(self, run_id: str, status: str) -> None:
+        with self._translated():
+            if status == "RUNNING":
+                self._client.update_run(run_id, status)
+            else:
+                self._client.set_terminated(run_id, status)
+
+    def delete(self, run_id: str) -> None:
+        with self._translated():
+            self._client.delete_run(run_id)
+
+    def get(self, run_id: str) -> Row | None:
+        """The run, or None if there is none or it was deleted."""
+        with self._translated():
+            try:
+                run = self._client.get_run(run_id)
+            except self._mlflow.MlflowException as error:
+                if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                    return None
+                raise
+            if run.info.lifecycle_stage != "active":
+                return None
+            return _row(run, self._client.get_experiment(run.info.experiment_id).name)
+
+    def search(self, tags: Mapping[str, str], experiment: str | None = None) -> list[Row]:
+        """The runs with all of these tags, newest first."""
+        wanted = _entries(tags)
+        # MLflow's filters cannot quote all text, so the rest is matched here.
+        clauses = [
+            f"tags.`{key}` = '{value}'"
+            if re.fullmatch(r"[\w./:+-]+", value)
+            else f"tags.`{key}` LIKE '%'"
+            for key, value in wanted.items()
+        ]
+        with self._translated():
+            found = _pages(self._client.search_experiments)
+            names = {e.experiment_id: e.name for e in found if experiment in (None, e.name)}
+            query = " and ".join(clauses)
+            runs = _pages(self._client.search_runs, list(names), query) if names else []
+        rows = [_row(run, names[run.info.experiment_id]) for run in runs]
+        return [row for row in rows if wanted.items() <= row.tags.items()]
+
+    def metric_history(self, run_id: str, metric: str) -> list[Point]:
+        """Every point of a metric, in the order in which they were logged."""
+        with self._translated():
+            logged = self._client.get_metric_history(run_id, metric)
+        logged = sorted(logged, key=lambda point: (point.timestamp, point.step))
+        return [Point(metric, point.step, point.value) for point in logged]
+
+    def artifact_uri(self, run_id: str) -> str:
+        if run_id not in self._artifact_uris:
+            with self._translated():
+                self._artifact_uris[run_id] = self._client.get_run(run_id).info.artifact_uri
+        return self._artifact_uris[run_id]
+
+    def upload(self, run_id: str, files: Mapping[str, bytes | Path]) -> None:
+        """Store files under their names, which may hold slashes."""
+        with self._translated(), tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
+            for name, content in files.items():
+                folder, file_name = posixpath.split(name)
+                staged = Path(scratch, file_name)
+                staged.write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+                self._client.log_artifact(run_id, str(staged), folder or None)
+                staged.unlink()
+
+    def file_names(self, run_id: str, folder: str | None = None) -> list[str]:
+        with self._translated():
+            entries = self._client.list_artifacts(run_id, folder)
+        nested = (self.file_names(run_id, e.path) if e.is_dir else [e.path] for e in entries)
+        return [name for names in nested for name in names]
+
+    def download(self, run_id: str, name: str) -> bytes:
+        with self._translated(), tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
+            return Path(self._client.download_artifacts(run_id, name, scratch)).read_bytes()
+
+
+def _now_ms() -> int:
+    return int(time.time() * 1000)
+
+
+def _entries(table: Mapping[str, str]) -> dict[str, str]:
+    """Tags or params as a database takes them: short, and without lone surrogates or NUL."""
+    return {
+        mlflow_key(key): str(value).encode(errors="replace").decode().replace("\0", "")[:_MAX_VALUE]
+        for key, value in table.items()
+    }
+
+
+def _take(items: list[Any], count: int) -> list[Any]:
+    taken, items[:] = items[:count], items[count:]
+    return taken
+
+
+def _pages(search: Any, *arguments: Any) -> Iterable[Any]:
+    page = search(*arguments)
+    found = list(page)
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        found += page
+    return found
+
+
+def _row(run: Any, experiment: str) -> Row:
+    last_points = {m.key: Point(m.key, m.step, m.value) for m in run.data.to_proto().metrics}
+    info = run.info
+    return Row(
+        info.run_id,
+        info.run_name or info.run_id,
+        experiment,
+        info.status,
+        info.start_time or 0,
+        run.data.tags,
+        run.data.params,
+        last_points,
+    )
