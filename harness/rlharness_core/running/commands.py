@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rlharness_core.checking.episodes import read_episode_returns
 from rlharness_core.checking.launch import Run, wait_for
 from rlharness_core.checking.request import Side
+from rlharness_core.checking.trace import records
 from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN, RunHistory
+from rlharness_core.histories import EPISODE_RETURN, Curve, RunHistory
 from rlharness_core.logs.groups import read_run
 from rlharness_core.probe.options import ProbeOptions
 from rlharness_core.running.code import CodeBundle
@@ -48,7 +51,8 @@ def run_command(
     """A job for `Runner.submit_call`. The history is `finished` or `diverged`, and may be empty.
 
     Its curves are those of the logs under `{out}`, with the episode returns that the probe saw if
-    the logs have none. A crash raises `CommandError`, unless it is a complaint about NaN.
+    the logs have none, and the final count of `optimizer_steps`. A crash raises `CommandError`,
+    unless it is a complaint about NaN.
 
     Args:
         code: Each run gets a copy of its own. With None, the command runs in the current folder.
@@ -73,7 +77,8 @@ def run_command(
             wait_for([run], timeout_seconds)
         finally:
             run.stop()
-        trained = any(trace.glob("updates-*"))
+        optimizer_steps = sum(kind == "step" for _, _, kind, _ in records(trace, "updates"))
+        trained = optimizer_steps > 0
         diverged = run.problem is not None and trained and _blames_nan(run.problem, run.output())
         if run.problem and not diverged:
             raise CommandError(run.problem, run.output())
@@ -85,6 +90,11 @@ def run_command(
         curves = dict(logged.curves)
         if EPISODE_RETURN not in curves and (seen := read_episode_returns(trace)):
             curves[EPISODE_RETURN] = seen
+    if curves and trained:
+        end = max(curve.env_steps[-1] for curve in curves.values())
+        curves.setdefault(
+            "optimizer_steps", Curve(np.array([end]), np.array([optimizer_steps], float))
+        )
     return replace(
         logged,
         label=f"seed {seed}",

@@ -11,6 +11,7 @@ from rlharness_core.logs import names
 
 _HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
 _LOWER_WORDS = {"loss", "losses", "error", "errors", "cost", "regret", "perplexity", "mse", "mae"}
+_EFFORT = (ENV_STEPS_PER_SECOND, "optimizer_steps")
 _NAMES_SHOWN = 12
 
 
@@ -30,7 +31,7 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
     shared = shared_metrics(witnesses)
     listed = ", ".join(shared[:_NAMES_SHOWN]) + (", ..." if len(shared) > _NAMES_SHOWN else "")
     if metric is None:
-        learned = [name for name in shared if name != ENV_STEPS_PER_SECOND]
+        learned = [name for name in shared if name not in _EFFORT]
         for name in (EPISODE_RETURN, EVAL_RETURN, *(learned if len(learned) == 1 else ())):
             if name in shared:
                 return name

@@ -71,6 +71,7 @@ def test_the_probe_sees_raw_returns_and_a_nan_policy_is_divergence(run):
     history = run(GYM_SCRIPT, "{seed}")
     curve = history.curves["episode_return"]
     assert (curve.env_steps.tolist(), curve.values.tolist()) == ([4, 8, 12], [12, 12, 12])
+    assert history.curves["optimizer_steps"].values.tolist() == [3]
     assert history.status == "diverged"
 
 
