@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rlharness_core.errors import UsageError
 from rlharness_core.logs import names
 from rlharness_core.logs.curves import is_unordered
-from rlharness_core.logs.log import Kind, Log, NotALogError, Points, Reading
+from rlharness_core.logs.log import Kind, Log, NoStepsError, NotALogError, Points, Reading
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import Table
 
@@ -119,8 +119,7 @@ def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading
         return _Axis(column, are_env_steps=False)
     else:
         problem = f"no step column among {listed}; name it `env_steps` or import with --step-column"
-    # With a return in it, this is a seed that must not go missing from its group.
-    kind = UsageError if any(map(names.is_return, filled)) else NotALogError
+    kind = NoStepsError if any(map(names.is_return, filled)) else NotALogError
     raise kind(f"{table.path}: {problem}")
 
 

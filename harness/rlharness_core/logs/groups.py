@@ -12,7 +12,7 @@ from rlharness_core.histories import RunGroup, RunHistory
 from rlharness_core.logs import files, layout
 from rlharness_core.logs.layout import RunFiles
 from rlharness_core.logs.log import Reading
-from rlharness_core.logs.runs import look_like_one_run, merge_logs
+from rlharness_core.logs.runs import merge_logs
 
 MAX_NOTES_SHOWN = 10
 
@@ -65,7 +65,7 @@ def read_run(folder: Path) -> RunHistory | None:
     reading = Reading()
     paths = files.find_logs(folder) if folder.is_dir() else []
     files.refuse_oversized(paths)
-    runs = layout.folder_runs(folder, layout.read_found(paths, reading), reading)
+    runs = layout.folder_runs(folder, layout.read_found(folder.parent, paths, reading), reading)
     if len(runs) > 1:
         raise UsageError(f"{folder}: the logs hold {len(runs)} runs; write only this seed's there")
     history = merge_logs(folder.name, folder, runs[0].logs, reading)
@@ -83,6 +83,7 @@ def find_runs(
     for path in paths:
         if not path.is_file() and not path.is_dir():
             raise UsageError(f"{path}: no such file or folder")
+    paths = _without_repeats(paths)
     named = [path for path in paths if path.is_file()]
     folders = {path: files.find_logs(path) for path in paths if path.is_dir()}
     files.refuse_oversized([*named, *(file for found in folders.values() for file in found)])
@@ -103,23 +104,30 @@ def show_notes(notes: Sequence[str]) -> None:
         progress.note(f"note: and {len(notes) - MAX_NOTES_SHOWN} more on the same logs")
 
 
+def _without_repeats(paths: Sequence[Path]) -> list[Path]:
+    """A path that is named twice, or that lies in another, would count its runs twice."""
+    targets = {path.resolve(): path for path in paths}
+    return [path for target, path in targets.items() if targets.keys().isdisjoint(target.parents)]
+
+
 def _runs_of_folder(
     folder: Path, paths: Sequence[Path], reading: Reading, run_folders: bool
 ) -> list[RunFiles]:
     known_notes = len(reading.notes)
-    contents = layout.read_found(paths, reading)
+    contents = layout.read_found(folder, paths, reading)
     if not contents:
         reason = "".join(f"; {note}" for note in reading.notes[known_notes:][:1])
         raise NoLogsError(f"{folder}: no logs ({files.FORMATS}) in it or below it{reason}")
-    loose = layout.loose_runs([item for item in contents if item.path.parent == folder])
-    if look_like_one_run([log for run in loose for log in run.logs]):
+    if layout.is_one_loggers_folder(folder, contents):
         if run_folders:
+            reading.note(folder, "read as one run, because one logger writes these files together")
             return layout.folder_runs(folder, contents, reading)
         reading.note(
             folder,
             "these files look like one run's, but loose files count as a run each;"
             " name the folder above it, or import it",
         )
+    loose = layout.loose_runs([item for item in contents if item.path.parent == folder])
     return loose + layout.subfolder_runs(folder, contents, reading)
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from rlharness_core.errors import UsageError
 from rlharness_core.logs.files import read_file
-from rlharness_core.logs.log import Log, NotALogError, Reading
+from rlharness_core.logs.log import Log, NoStepsError, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, merge_monitors, split_into_runs
 from rlharness_core.logs.runs import start_over
 
 Contents = Sequence[Log | Episodes]
+_FIXED_NAMES = ("tensorboard", "monitor")
 _EVALUATION = re.compile(r"(?<![a-z])(eval|evaluation|test|val|valid|validation)(?![a-z])")
 
 
@@ -25,15 +26,23 @@ class RunFiles:
     part: str = ""
 
 
-def read_found(paths: Sequence[Path], reading: Reading) -> list[Log | Episodes]:
+def read_found(folder: Path, paths: Sequence[Path], reading: Reading) -> list[Log | Episodes]:
     """Read files that were found in a folder, where not every file need be a log."""
     contents: list[Log | Episodes] = []
+    stepless = {}
     for path in paths:
         try:
             contents += read_file(path, reading)
         except NotALogError as error:
             if path.suffix.lower() != ".json":
                 reading.notes.append(f"passed over {error}")
+        except NoStepsError as error:
+            stepless[path] = str(error)
+    with_logs = _by_subfolder(folder, contents)
+    for path, problem in stepless.items():
+        if with_logs.keys().isdisjoint(path.parents):
+            raise UsageError(f"{problem}; if it is not a run, move it")
+        reading.notes.append(f"passed over {problem}")
     return contents
 
 
@@ -67,6 +76,19 @@ def folder_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunF
             " to; name that file alone, or move it"
         )
     return [RunFiles(folder, [log for log in logs if log.part == part], part) for part in parts]
+
+
+def is_one_loggers_folder(folder: Path, contents: Contents) -> bool:
+    """Whether the files have the fixed names that one logger gives, with no run in them twice."""
+    below = [item for item in contents if item.path.parent != folder]
+    loose = loose_runs([item for item in contents if item.path.parent == folder])
+    logs = [log for run in loose for log in run.logs]
+    return (
+        len(logs) + bool(below) > 1
+        and all(_is_evaluation(folder, item.path) for item in below)
+        and all(log.kind in _FIXED_NAMES or log.path.stem.lower() == "progress" for log in logs)
+        and not any(start_over([first], [second]) for first, second in combinations(logs, 2))
+    )
 
 
 def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[Log]:

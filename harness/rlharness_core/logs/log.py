@@ -16,6 +16,10 @@ class NotALogError(UsageError):
     """A file of another sort, such as a config. In a folder it is passed over."""
 
 
+class NoStepsError(UsageError):
+    """Returns without steps: a summary beside a run's logs, or else a seed that cannot be read."""
+
+
 @dataclass(frozen=True)
 class Points:
     """One metric in the order in which it was written.

@@ -118,7 +118,8 @@ def _broken_row(path: Path, line: int, lines: list[str]) -> UsageError:
 def _unwound(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
     """Times that go on rising where the clock started again."""
     before = np.concatenate([[0.0], seconds[:-1]])[: len(seconds)]
-    return seconds + np.cumsum(np.where(seconds < before, before, 0.0))
+    unwound: NDArray[np.float64] = seconds + np.cumsum(np.where(seconds < before, before, 0.0))
+    return unwound
 
 
 def merge_monitors(files: Sequence[Episodes]) -> Log:

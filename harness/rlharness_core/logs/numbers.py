@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from rlharness_core.errors import UsageError
 from rlharness_core.logs.log import Reading
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"})
+_OTHER_MARK = {".": ",", ",": "."}
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'’\s]\d{3})+(?:\.\d*)?"),
@@ -22,7 +24,7 @@ _GROUPED = {
 def parse(cell: str, decimal_mark: str) -> float | None:
     """The cell's value in a file with this decimal mark, or None if it is not a number there."""
     cell = cell.strip().replace("−", "-")
-    other_mark = "," if decimal_mark == "." else "."
+    other_mark = _OTHER_MARK[decimal_mark]
     if _GROUPED[decimal_mark].fullmatch(cell):
         cell = re.sub(rf"[{other_mark}'’\s]", "", cell)
     if other_mark in cell or "_" in cell:
@@ -37,15 +39,15 @@ def is_number(cell: str) -> bool:
     return parse(cell, ".") is not None or parse(cell, ",") is not None
 
 
-def _proven_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks without which some cell would not be a number."""
-    marks = set()
-    for cell in cells:
-        if "." in cell or "," in cell:
-            readable = [mark for mark in ".," if parse(cell, mark) is not None]
-            if len(readable) == 1:
-                marks.add(readable[0])
-    return marks
+def _is_proven(mark: str, columns: Iterable[Sequence[str]]) -> bool:
+    """Whether some cell is a number only if this is the decimal mark."""
+    other = _OTHER_MARK[mark]
+    return any(
+        parse(cell, mark) is not None and parse(cell, other) is None
+        for column in columns
+        for cell in column
+        if mark in cell or cell.count(other) > 1
+    )
 
 
 class NumberReader:
@@ -63,14 +65,13 @@ class NumberReader:
         self._delimiter, self._reading = delimiter, reading
 
     @cached_property
-    def _has_commas(self) -> bool:
-        return any("," in cell and is_number(cell) for column in self._columns for cell in column)
-
-    @cached_property
     def _marks(self) -> set[str]:
-        if self._delimiter != ";" and not self._has_commas:
+        """The decimal marks that the file is known to use."""
+        with_commas = [column for column in self._columns if "," in "".join(column)]
+        has_commas = any("," in cell and is_number(cell) for one in with_commas for cell in one)
+        if self._delimiter != ";" and not has_commas:
             return {"."}
-        return _proven_marks(cell for column in self._columns for cell in column)
+        return {mark for mark in ".," if _is_proven(mark, self._columns)}
 
     def read(
         self, name: str, cells: Sequence[str], *, required: bool = False, whole: bool = False
@@ -81,11 +82,13 @@ class NumberReader:
         numbers is an error.
         """
         rows = [row for row, cell in enumerate(cells) if cell]
-        if self._marks == {"."} and "_" not in "".join(cells):
-            try:
-                return np.array(rows, np.int64), np.array([float(cells[row]) for row in rows])
-            except ValueError:
-                pass
+        # The usual column needs nothing but `float`.
+        foreign = {"_", *(_OTHER_MARK[mark] for mark in self._marks)}
+        text = "".join(cells)
+        if self._marks and not any(character in text for character in foreign):
+            with suppress(ValueError):
+                values = [float(cells[row].replace(",", ".")) for row in rows]
+                return np.array(rows, np.int64), np.array(values, np.float64)
         rows = [row for row in rows if cells[row].strip().lower() not in MISSING]
         words = [row for row in rows if not is_number(cells[row])]
         if words and not required and 2 * len(words) > len(rows):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
@@ -56,19 +55,6 @@ def start_over(logs: Sequence[Log], others: Sequence[Log]) -> bool:
                 if abs(first[0] - second[0]) <= 0.1 * min(np.ptp(first), np.ptp(second)):
                     return True
     return False
-
-
-def look_like_one_run(logs: Sequence[Log]) -> bool:
-    """Whether these are one logger's files, by their fixed names, with no run in them twice."""
-    return (
-        len(logs) > 1
-        and all(log.kind in ("tensorboard", "monitor") or _is_progress(log) for log in logs)
-        and not any(start_over([first], [second]) for first, second in combinations(logs, 2))
-    )
-
-
-def _is_progress(log: Log) -> bool:
-    return log.path.stem.lower() == "progress"
 
 
 def _beginning(log: Log) -> tuple[float, int]:

@@ -79,9 +79,9 @@ def split_rows(
 
 def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
     """Of the rows of names above the data, the one with the most names that we know."""
-    counters = (*names.ENV_STEPS, *names.EPISODE_LENGTHS, *names.OTHER_COUNTERS)
+    counters = [*names.ENV_STEPS, *names.EPISODE_LENGTHS, *names.OTHER_COUNTERS]
     if reading.step_column:
-        counters = (reading.step_column, *counters)
+        counters.append(reading.step_column)
     best: tuple[int, int, str, list[str]] | None = None
     for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for delimiter in DELIMITERS:

@@ -89,6 +89,12 @@ def test_a_broken_seed_stops_the_group_rather_than_going_missing(tmp_path, conte
         read_group(tmp_path)
 
 
+def test_a_summary_beside_a_run_s_log_is_passed_over(tmp_path):
+    write(tmp_path, {"0/log.csv": LOG, "0/summary.csv": "mean_reward,std\n5,1\n"})
+    assert returns(tmp_path) == {"0": [1, 2]}
+    assert list(read_run(tmp_path / "0").curves) == ["episode_return", "return"]
+
+
 def test_one_logger_s_folder_given_as_a_group_gets_a_note(tmp_path, capsys):
     write(tmp_path, {"progress.csv": LOG, "monitor.csv": monitor(1, "1,10,1\n")})
     assert len(read_group(tmp_path).runs) == 2
