@@ -8,6 +8,7 @@ from rlharness_core.errors import UsageError as UsageError
 if TYPE_CHECKING:
     from rlharness._api.bisect import bisect as bisect
     from rlharness._api.check import check as check
+    from rlharness._api.check_all import check_all as check_all
     from rlharness._api.compare import compare as compare
     from rlharness._api.demo import demo as demo
     from rlharness._api.import_runs import import_runs as import_runs
@@ -24,6 +25,7 @@ __all__ = [
     "UsageError",
     "bisect",
     "check",
+    "check_all",
     "compare",
     "demo",
     "import_runs",

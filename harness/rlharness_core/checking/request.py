@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from rlharness_core.experiments.experiment import Experiment
 
 DEFAULT_OPTIMIZER_STEPS = 2000
-DEFAULT_TIMEOUT_SECONDS = 300.0
+DEFAULT_TIMEOUT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
 class CheckRequest:
-    """The options of one check. Their meaning is documented on `rlharness.check`."""
+    """The options of one check. `options.CheckOptions` says what each means."""
 
+    folder: Path = field(default_factory=lambda: Path.cwd().resolve())
     experiment: str | Path | None = None
     command: tuple[str, ...] = ()
     name: str | None = None
@@ -32,6 +33,7 @@ class CheckRequest:
     base_python: str | None = None
     head_python: str | None = None
     source_roots: tuple[str, ...] = ()
+    with_ignored: tuple[str, ...] = ()
     require_exercised: bool = False
     max_episode_steps: int | None = None
     optimizer_steps: int = DEFAULT_OPTIMIZER_STEPS
@@ -40,7 +42,7 @@ class CheckRequest:
     # For `no-worse`. None leaves the choice to the test over seeds.
     envs: tuple[str, ...] = ()
     metric: str | None = None
-    lower_is_better: bool = False
+    lower_is_better: bool | None = None
     margin: str | float | None = None
     max_seeds: int | None = None
     jobs: int | None = None

@@ -1,0 +1,85 @@
+"""`rlharness.check`."""
+
+import json
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from rlharness_core.checking.options import CheckOptions, build_request
+from rlharness_core.checking.procedure import run_check
+from rlharness_core.checking.result import CheckResult, CheckWarning
+from rlharness_core.checking.text import check_json
+from rlharness_core.project import state_dir
+from rlharness_reports.check_report import check_page
+from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
+
+if TYPE_CHECKING:
+    from rlharness_core.tracking.store import Store
+
+
+def check(
+    experiment: str | Path | None = None,
+    *,
+    report: str | Path | None = None,
+    **options: Unpack[CheckOptions],
+) -> CheckResult:
+    """Say whether the head trains as the base does, and record the answer.
+
+    Give an `experiment` (a file, a preset or a named check) or a `command`. `report` is a path
+    for a copy of the report, as `.html`, `.md` or `.csv`. A side that fails gives the verdict
+    `error`; only bad options raise, as `UsageError`.
+    """
+    request = build_request(experiment, options)
+    if report is not None:
+        format_of(Path(report))
+    store: list[Store | OSError] = []
+
+    def open_once() -> "Store | None":
+        if not store:
+            from rlharness_core.tracking.store import open_store
+
+            try:
+                store.append(open_store(request.folder))
+            except OSError as error:
+                store.append(error)
+        return None if isinstance(store[0], OSError) else store[0]
+
+    result = run_check(request, open_once)
+    open_once()
+    with tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
+        files = write_every_format(check_page(result), Path(scratch))
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
+        (kept,) = copy_stored(files, state_dir(request.folder) / "reports" / f"{name}.html")
+        if report is not None:
+            copy_stored(files, Path(report))
+        files["check.json"] = Path(scratch, "check.json")
+        files["check.json"].write_text(json.dumps(check_json(result), default=str))
+        return _recorded(replace(result, report=kept), store[0], files)
+
+
+def _recorded(
+    result: CheckResult, store: "Store | OSError", files: Mapping[str, Path]
+) -> CheckResult:
+    """A store that is down costs the record, never the verdict."""
+    params = {
+        "verdict": result.verdict,
+        "passed": result.passed,
+        "require": result.require,
+        "summary": result.summary,
+        "base": result.base.commit,
+        "head": result.head.commit or result.head.revision,
+        "command": result.command,
+    }
+    try:
+        if isinstance(store, OSError):
+            raise store
+        tags = {"rlharness.verdict": result.verdict}
+        run_id = store.save_record("check", result.name, params=params, tags=tags, files=files)
+    except OSError as error:
+        warning = CheckWarning("not_recorded", f"this check is not in MLflow: {error}")
+        return replace(result, warnings=(*result.warnings, warning))
+    return replace(result, run_id=run_id)

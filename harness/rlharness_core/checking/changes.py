@@ -1,0 +1,147 @@
+"""What differs between two exported trees, line by line."""
+
+import difflib
+import filecmp
+import os
+import tokenize
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlharness_core.checking.code_lines import CodeLines
+
+COMPILED_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"}
+_MOVED_SIMILARITY = 0.5
+_LARGEST_TEXT_BYTES = 1 << 20
+_LARGEST_DIFF_CHARACTERS = 200_000
+
+Witnesses = frozenset[int]
+"""Lines of which one has to run."""
+
+
+@dataclass
+class FileChange:
+    """Lines are numbered as in the head."""
+
+    path: str
+    base_path: str | None
+    lines: dict[int, Witnesses] = field(default_factory=dict)
+    removals: dict[int, Witnesses] = field(default_factory=dict)
+    """Where code was removed and nothing put in its place: the base's lines that witness it."""
+    conditions: dict[int, Witnesses] = field(default_factory=dict)
+    """For a changed `if`, the lines of its body."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    paths: frozenset[str]
+    """Every file that was added, removed or edited."""
+    code: tuple[FileChange, ...]
+    diff: str
+
+    def head_lines(self) -> dict[str, list[int]]:
+        """The lines to trace in the head."""
+        traced = {
+            change.path: sorted(set().union(*change.lines.values(), *change.conditions.values()))
+            for change in self.code
+        }
+        return {path: lines for path, lines in traced.items() if lines}
+
+    def base_lines(self) -> dict[str, list[int]]:
+        """The lines to trace in the base: only it can tell whether removed code ever ran."""
+        return {
+            change.base_path: sorted(set().union(*change.removals.values()))
+            for change in self.code
+            if change.base_path and change.removals
+        }
+
+
+def files_of(tree: Path) -> set[str]:
+    return {
+        Path(folder, name).relative_to(tree).as_posix()
+        for folder, _, names in os.walk(tree)
+        for name in names
+    }
+
+
+def find_changes(base: Path, head: Path) -> Changes:
+    old_files, new_files = files_of(base), files_of(head)
+    edited = {path for path in old_files & new_files if not _same(base / path, head / path)}
+    removed, added = old_files - new_files, new_files - old_files
+    origins: dict[str, str | None] = {path: path for path in edited}
+    origins |= {path: _moved_from(base, head / path, removed) for path in sorted(added)}
+    pairs = [(origins[path], path) for path in sorted(origins)]
+    gone = [(path, None) for path in sorted(removed - set(origins.values()))]
+    diff = "".join(line for pair in (*pairs, *gone) for line in _diff(base, head, *pair))
+    if len(diff) > _LARGEST_DIFF_CHARACTERS:
+        diff = f"{diff[:_LARGEST_DIFF_CHARACTERS]}\n[the rest of the diff is left out]\n"
+    code = (_file_change(base, head, *pair) for pair in pairs)
+    return Changes(frozenset(edited | removed | added), tuple(filter(None, code)), diff)
+
+
+def _same(left: Path, right: Path) -> bool:
+    if left.is_symlink() or right.is_symlink():
+        return left.is_symlink() and right.is_symlink() and left.readlink() == right.readlink()
+    return filecmp.cmp(left, right, shallow=False)
+
+
+def _text_lines(path: Path) -> list[str]:
+    if not path.is_file() or path.stat().st_size > _LARGEST_TEXT_BYTES:
+        return []
+    content = path.read_bytes()
+    return [] if b"\0" in content else content.decode(errors="replace").splitlines()
+
+
+def _moved_from(base: Path, path: Path, removed: set[str]) -> str | None:
+    """The removed file that shares most of its lines with `path`, if it shares half."""
+    lines = set(_text_lines(path))
+    best, origin = _MOVED_SIMILARITY, None
+    for candidate in sorted(name for name in removed if Path(name).suffix == path.suffix):
+        others = set(_text_lines(base / candidate))
+        if (shared := len(lines & others) / max(len(lines), len(others), 1)) > best:
+            best, origin = shared, candidate
+    return origin
+
+
+def _diff(base: Path, head: Path, old: str | None, new: str | None) -> Iterator[str]:
+    sides = (_text_lines(base / old) if old else [], _text_lines(head / new) if new else [])
+    labels = (f"a/{old}" if old else "/dev/null", f"b/{new}" if new else "/dev/null")
+    return (f"{line}\n" for line in difflib.unified_diff(*sides, *labels, lineterm=""))
+
+
+def _parse(path: Path) -> CodeLines:
+    try:
+        return CodeLines(path.read_bytes())
+    except (OSError, SyntaxError, ValueError, tokenize.TokenError):
+        return CodeLines(b"")  # If the run needs this file, it says what is wrong with it.
+
+
+def _hunks(old: dict[int, str], new: dict[int, str]) -> Iterator[tuple[list[int], list[int], int]]:
+    """The removed lines, the added lines, and the head's line at which that happens."""
+    olds, news = sorted(old), sorted(new)
+    texts = [old[number] for number in olds], [new[number] for number in news]
+    for tag, i, j, k, m in difflib.SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+        if tag != "equal":
+            yield olds[i:j], news[k:m], news[min(k, len(news) - 1)] if news else 1
+
+
+def _file_change(base: Path, head: Path, old_path: str | None, path: str) -> FileChange | None:
+    change = FileChange(path, old_path)
+    if Path(path).suffix in COMPILED_SUFFIXES:  # Nothing is rebuilt, so none of it can run.
+        texts = (_text_lines(base / old_path) if old_path else [], _text_lines(head / path))
+        for _, added, place in _hunks(*(dict(enumerate(text, 1)) for text in texts)):
+            change.lines |= dict.fromkeys(added or [place], frozenset())
+    elif path.endswith(".py"):
+        old, new = _parse(base / old_path) if old_path else CodeLines(b""), _parse(head / path)
+        for removed, added, place in _hunks(old.text, new.text):
+            change.lines |= {line: new.witnesses(line) for line in added}
+            change.conditions |= {
+                line: new.executable_among(new.guarded[line])
+                for line in added
+                if line in new.guarded
+            }
+            # A removed `if` ran whether or not it was ever true: what counts is its body.
+            bodies = [line for line in removed if line not in old.guarded] or removed
+            if bodies and not added:
+                change.removals[place] = frozenset().union(*map(old.witnesses, bodies))
+    return change if change.lines or change.removals else None

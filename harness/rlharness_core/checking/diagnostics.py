@@ -1,0 +1,150 @@
+"""Warnings that one trace gives: faults of the training itself, and limits of the check."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from rlharness_core.checking.difference import Difference, count
+from rlharness_core.checking.digests import Agreement
+from rlharness_core.checking.result import CheckWarning, Observed
+from rlharness_core.checking.trace import Tensor, Trace
+
+STUCK_UPDATES = 10
+"""A rate of zero for fewer updates than this is the first or last step of a schedule."""
+_NAMED = 3
+
+_USUAL_CAUSES = {
+    "initial_parameters": "torch is not seeded before the model is built: call torch.manual_seed",
+    "observation": "the environment is not seeded: call env.reset(seed=...) once",
+    "action": "the action space is not seeded (env.action_space.seed), or the generator that "
+    "samples actions: NumPy's or torch's",
+    "gradient": "the generator that shuffles or samples batches is not seeded, usually NumPy's "
+    "(np.random.seed, default_rng(seed)); or threads race",
+}
+_GENERATORS = {"torch": "torch's", "numpy": "NumPy's", "random": "Python's"}
+
+
+def observed(traces: Sequence[Trace]) -> Observed:
+    streams = [stream for trace in traces for stream in trace.training_environments]
+    return Observed(
+        optimizer_steps=sum(len(trace.step_moments) for trace in traces),
+        env_steps=sum(trace.env_steps_before(math.inf) for trace in traces),
+        episode_ends=sum(stream.episode_ends for stream in streams),
+        time_limits=sum(stream.time_limits for stream in streams),
+        cut_short=any(trace.cut_short for trace in traces),
+    )
+
+
+def unrepeatable_cause(difference: Difference, first: Trace, second: Trace) -> str:
+    """Why two runs of the same code usually differ first in this signal."""
+    signal = "observation" if difference.signal in ("reward", "termination") else difference.signal
+    cause = _USUAL_CAUSES.get(signal, "training depends on the clock, on threads or on a file")
+    differing = [
+        label
+        for name, label in _GENERATORS.items()
+        if first.generators.get(name) != second.generators.get(name)
+    ]
+    if not differing or signal == "observation":
+        return f"Usual cause: {cause}."
+    return f"Usual cause: {cause}. Global generators that differed: {', '.join(differing)}."
+
+
+def faults(trace: Trace) -> Iterator[CheckWarning]:
+    """Faults that a comparison cannot find, because both sides may share them."""
+    yield from _learning_rate_faults(trace)
+    if trace.non_finite:
+        moment, what = min(trace.non_finite)
+        steps = count(trace.optimizer_steps_before(moment), "optimizer step")
+        yield CheckWarning(
+            "non_finite",
+            f"NaN or infinity in the {what} after {steps}; from there on, agreement proves little",
+        )
+    idle = [t for t in trace.tensors.values() if t.optimized and t.first_gradient is None]
+    if idle:
+        yield CheckWarning(
+            "no_gradient",
+            f"in an optimizer, but never got a gradient other than zero: {_names(trace, idle)}",
+        )
+
+
+def _names(trace: Trace, tensors: Sequence[Tensor]) -> str:
+    more = f" and {len(tensors) - _NAMED} more" if len(tensors) > _NAMED else ""
+    return ", ".join(map(trace.label, tensors[:_NAMED])) + more
+
+
+def _learning_rate_faults(trace: Trace) -> Iterator[CheckWarning]:
+    negative: dict[int, float] = {}
+    stuck: list[tuple[int, int]] = []
+    for tensor in trace.trained:
+        rates = [group.get("lr") for group in tensor.hyperparameters]
+        steps = list(zip(tensor.optimizer_steps, rates, strict=True))
+        negative |= {step: rate for step, rate in steps if rate is not None and rate < 0}
+        for is_zero, group in itertools.groupby(steps, key=lambda step: step[1] == 0):
+            run = list(group)
+            if is_zero and len(run) >= min(STUCK_UPDATES, len(steps)):
+                stuck.append((run[0][0], len(run)))
+    if negative:
+        first = min(negative)
+        yield CheckWarning(
+            "negative_learning_rate",
+            f"the learning rate is {negative[first]:.4g} at optimizer step {first:,}, and negative "
+            f"on {len(negative):,} of {len(trace.step_moments):,} steps, which climb the loss. "
+            "Likely cause: a schedule that runs past its end, because the step budget is not a "
+            "multiple of the rollout",
+        )
+    if stuck:
+        first, length = min(stuck)
+        yield CheckWarning(
+            "zero_learning_rate",
+            f"the learning rate is zero for {count(length, 'update')} from optimizer step "
+            f"{first:,} on. Likely cause: a schedule that ends before the run does",
+        )
+
+
+def blind_spots(seen: Observed) -> Iterator[CheckWarning]:
+    """What the check could not have noticed."""
+    if not seen.env_steps:
+        yield CheckWarning(
+            "no_environment",
+            "no Gymnasium environment was seen: data, actions and rewards were compared only "
+            "through the gradients that they cause",
+        )
+    elif not seen.time_limits:
+        event = "hit a time limit" if seen.episode_ends else "ended"
+        yield CheckWarning(
+            "no_time_limit" if seen.episode_ends else "no_episode_end",
+            f"no episode {event}, so the code for that was not tested; "
+            "`--max-episode-steps 20` makes it happen",
+        )
+    if seen.cut_short:
+        yield CheckWarning(
+            "cut_short",
+            "the run was stopped at the budget, so what happens later was not tested; "
+            "raise `--optimizer-steps`, or train for less",
+        )
+
+
+def beside_training(base: Trace, head: Trace, agreement: Agreement) -> Iterator[CheckWarning]:
+    """Differences that leave training as it was."""
+    paired = {id(stream) for pair in agreement.pairing.streams for stream in pair}
+    for trace, word in ((head, "added"), (base, "removed")):
+        alone = [stream for stream in trace.streams.values() if id(stream) not in paired]
+        if names := [stream.name for stream in alone if stream.kind == "metric"]:
+            yield CheckWarning(f"metric_{word}", f"metrics {word}: {', '.join(names)}")
+        if steps := sum(s.width * len(s.moments) for s in alone if s.kind == "environment"):
+            side = "head" if trace is head else "base"
+            yield CheckWarning(
+                f"evaluation_{word}",
+                f"only the {side} takes {count(steps, 'step')} in further environments, "
+                "as an evaluation does; training is as it was",
+            )
+    longer = any(
+        len(new.moments) != len(old.moments) and old.kind == "environment"
+        for old, new in agreement.pairing.streams
+    )
+    if agreement.updates_agree and (agreement.evaluation_differs or longer):
+        yield CheckWarning(
+            "evaluation_differs",
+            "environment steps that feed no update differ, as in an evaluation; "
+            "training is as it was",
+        )

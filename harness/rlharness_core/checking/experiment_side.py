@@ -1,0 +1,77 @@
+"""A script: plan or train one seed of an experiment, inside an export and under the probe.
+
+Arguments: `plan` or `train`, and the experiment as JSON. It answers in files beside the trace.
+"""
+
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+PLAN_FILE = "plan.json"
+REFUSAL_FILE = "refusal.txt"
+ENV_STEPS_FILE = "env_steps.txt"
+_TIMING = re.compile(
+    r"(^|[^a-z])(seconds?|secs?|ms|s|fps|sps|speed|elapsed|duration|throughput|wall(time|clock)?"
+    r"|(run)?time(?!.?(limit|step|out)))([^a-z]|$)"
+)
+
+
+def is_timing(metric: str) -> bool:
+    """Whether a metric's name says that it measures time, and so never repeats."""
+    *section, name = metric.lower().split("/")
+    return bool(_TIMING.search(name)) or section[:1] in (["timing"], ["perf"], ["speed"])
+
+
+def _train(experiment: Any, folder: Path) -> None:
+    from rlharness_core.experiments import configs, validation
+
+    recorder = sys.modules["_rlharness_probe.install"].recorders[0]
+    trainer_class = configs.import_object(experiment.trainer)
+    config, _ = configs.build_config(trainer_class, experiment.settings)
+    try:
+        trainer = trainer_class(config, experiment.seeds[0])
+    except Exception:
+        validation.resolve(experiment)  # It names the usual causes in one line.
+        raise
+    update_index = 0
+    with (folder / ENV_STEPS_FILE).open("wb", buffering=0) as progress:
+        while trainer.env_steps < config.total_env_steps:
+            metrics = trainer.update()
+            kept = {name: value for name, value in metrics.items() if not is_timing(name)}
+            recorder.metrics(update_index, kept)
+            progress.write(b"%d\n" % trainer.env_steps)
+            update_index += 1
+    validation.close(trainer)
+
+
+def main(mode: str, description: str) -> None:
+    # The harness is the driver's, also where the export is a revision of rlharness itself.
+    spec = importlib.machinery.ModuleSpec("rlharness_core", None, is_package=True)
+    spec.submodule_search_locations = [str(Path(__file__).parent.parent)]
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    from rlharness_core.errors import UsageError
+    from rlharness_core.experiments.experiment import Experiment
+    from rlharness_core.experiments.validation import resolve
+    from rlharness_core.probe.options import OPTIONS_VARIABLE
+
+    folder = Path(os.environ[OPTIONS_VARIABLE]).parent
+    experiment = Experiment(**json.loads(description))
+    try:
+        if mode == "train":
+            _train(experiment, folder)
+        else:
+            resolved = resolve(experiment, build=False)
+            answer = {"settings": resolved.settings, "plan": resolved.plan, "notes": resolved.notes}
+            (folder / PLAN_FILE).write_text(json.dumps(answer))
+    except UsageError as error:
+        (folder / REFUSAL_FILE).write_text(str(error), encoding="utf-8")
+        raise SystemExit(str(error)) from None
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,60 @@
+"""Ask each side what an experiment comes to, and shrink it to the budget."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rlharness_core.checking.bench import Bench, SideError
+from rlharness_core.checking.experiment_side import ENV_STEPS_FILE, PLAN_FILE
+from rlharness_core.checking.trace import Trace
+from rlharness_core.progress import note
+
+FEWEST_UPDATES = 3
+"""A schedule needs a start, a middle and an end."""
+SLACK = 4
+"""A shrunk run ends by itself. Only at this multiple of the budget is it cut."""
+
+
+def plan_sides(bench: Bench) -> dict[str, dict[str, Any]]:
+    """By side, the resolved `settings` and the trainer's `plan`."""
+    runs = bench.run_all(*((side, {"mode": "plan"}) for side in (bench.base, bench.head)))
+    plans = {}
+    for run in runs:
+        if not (run.folder / PLAN_FILE).exists():
+            raise SideError(f"the {run.side.label} exited while its trainer was imported")
+        plans[run.side.label] = json.loads((run.folder / PLAN_FILE).read_text())
+    for message in plans["head"]["notes"]:
+        note(message)
+    return plans
+
+
+def shrunk_by_plan(bench: Bench, plans: Mapping[str, Mapping[str, Any]]) -> Bench:
+    """Shrink an experiment whose base says how many optimizer steps it will take."""
+    plan = plans["base"]["plan"]
+    steps, updates = plan.get("optimizer_steps"), plan.get("updates")
+    if not isinstance(steps, int | float) or steps <= bench.budget:
+        return bench
+    fraction = bench.budget / steps
+    if isinstance(updates, int) and updates:
+        fraction = max(math.floor(fraction * updates), FEWEST_UPDATES) / updates
+    return _shrunk(bench, plans, fraction)
+
+
+def shrunk_by_trace(
+    bench: Bench, plans: Mapping[str, Mapping[str, Any]], base: Trace
+) -> Bench | None:
+    """Shrink an experiment to the length at which its base was cut, if it got anywhere."""
+    reached = (base.folder / ENV_STEPS_FILE).read_text().split()
+    if len(reached) < FEWEST_UPDATES:
+        return None
+    return _shrunk(bench, plans, int(reached[-1]) / plans["base"]["settings"]["total_env_steps"])
+
+
+def _shrunk(bench: Bench, plans: Mapping[str, Mapping[str, Any]], fraction: float) -> Bench:
+    """Both by the same fraction, so that a changed length still shows."""
+    totals = {side: plan["settings"]["total_env_steps"] for side, plan in plans.items()}
+    totals = {side: max(round(total * min(fraction, 1)), 1) for side, total in totals.items()}
+    note(f"shrunk to total_env_steps={totals['head']}, so that the whole schedule is crossed")
+    return replace(bench, total_env_steps=totals, budget=bench.budget * SLACK)

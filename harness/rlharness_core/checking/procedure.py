@@ -1,0 +1,212 @@
+"""A whole check: export, judge each seed, test learning if need be, and say what was not tested."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlharness_core.checking import diagnostics
+from rlharness_core.checking.bench import Bench, SideError
+from rlharness_core.checking.cache import TraceCache
+from rlharness_core.checking.changes import Changes, find_changes
+from rlharness_core.checking.coverage import Coverage
+from rlharness_core.checking.finding import Finding
+from rlharness_core.checking.ladder import Ladder
+from rlharness_core.checking.options import command_line
+from rlharness_core.checking.planning import plan_sides, shrunk_by_plan, shrunk_by_trace
+from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
+from rlharness_core.checking.sides import prepare_sides
+from rlharness_core.checking.trace import Trace
+from rlharness_core.errors import UsageError
+from rlharness_core.experiments.experiment import MAX_NAME_LENGTH, Experiment
+from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.git import repository_root
+from rlharness_core.project import state_dir
+from rlharness_core.verdicts import PASSING
+
+if TYPE_CHECKING:
+    from rlharness_core.tracking.store import Store
+
+_NOT_INPUTS = {".py", ".pyi", ".md", ".rst", ".txt", ".png", ".jpg", ".svg", ".lock", ".ipynb", ""}
+
+
+def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> CheckResult:
+    """`store` is called only if seeds have to be trained."""
+    repository = repository_root(request.folder)
+    if repository is None:
+        raise UsageError(f"{request.folder} is in no git repository; a check compares revisions")
+    if request.require == "no-worse":
+        from rlharness_core.checking.learning import validate_learning
+
+        validate_learning(request)
+    experiment = _load_experiment(request)
+    seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
+    seeds = seeds[:1] if request.require == "no-worse" else seeds
+    with tempfile.TemporaryDirectory(prefix="rlharness-", ignore_cleanup_errors=True) as scratch:
+        workspace = Path(scratch).resolve()
+        base, head = prepare_sides(request, experiment, repository, workspace)
+        changes = find_changes(base.tree, head.tree)
+        result = CheckResult(
+            name=request.name or (experiment.name if experiment else _name_of(request.command)),
+            verdict="error",
+            passed=False,
+            require=request.require,
+            summary="",
+            base=SideInfo(base.revision, base.commit),
+            head=SideInfo(head.revision, head.commit),
+            command=command_line(replace(request, base=base.commit or "", head=head.commit)),
+            seeds=tuple(seeds),
+            diff=changes.diff,
+        )
+        sides = (base, head) if not request.envs else (_in_env(s, request) for s in (base, head))
+        bench = Bench(request, repository, workspace, *sides, changes, 0, request.optimizer_steps)
+        try:
+            result = _compare_computation(bench, result)
+        except SideError as error:
+            return replace(result, summary=str(error), advice=error.advice, output=error.output)
+        if request.require == "no-worse" and result.verdict in ("changed", "inconclusive"):
+            result = _compare_learning(base, head, request, store(), result)
+    return _with_requirement(request, result)
+
+
+def _load_experiment(request: CheckRequest) -> Experiment | None:
+    if request.experiment is None:
+        return None
+    file = request.folder / request.experiment
+    source = file if file.is_file() else request.experiment
+    return load_experiment(source, settings=request.settings, seeds=request.seeds)
+
+
+def _name_of(command: Sequence[str]) -> str:
+    script = next((word for word in command if word.endswith((".py", ".sh"))), None)
+    words = Path(script).stem if script else " ".join([Path(command[0]).name, *command[1:3]])
+    return "".join(filter(str.isprintable, words))[:MAX_NAME_LENGTH].strip() or "check"
+
+
+def _in_env(side: Side, request: CheckRequest) -> Side:
+    """Of the environments to judge learning on, the computation is compared on the first."""
+    if side.experiment is not None:
+        return replace(side, experiment=side.experiment.with_settings({"env": request.envs[0]}))
+    return replace(side, command=tuple(w.replace("{env}", request.envs[0]) for w in side.command))
+
+
+def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
+    """Steps through the seeds until one does not pass."""
+    request = bench.request
+    cache = TraceCache(state_dir(request.folder) / "cache") if request.cache else None
+    plans = plan_sides(bench) if bench.head.experiment else {}
+    bench = shrunk_by_plan(bench, plans) if plans else bench
+    findings: list[Finding] = []
+    runs: list[tuple[Trace, Trace]] = []
+    for seed in result.seeds:
+        attempt: Bench | None = replace(bench, seed=seed)
+        while attempt is not None:
+            ladder = Ladder(attempt, cache)
+            findings.append(ladder.climb())
+            runs.append((ladder.base, ladder.head))
+            passes = findings[-1].verdict in PASSING["rounding"]
+            unshrunk = plans and not attempt.total_env_steps and ladder.base.cut_short
+            attempt = shrunk_by_trace(attempt, plans, ladder.base) if passes and unshrunk else None
+        if not passes:
+            result = replace(result, seeds=result.seeds[: result.seeds.index(seed) + 1])
+            break
+    finding = max(findings, key=_gravity)
+    coverage = Coverage(bench.changes, runs)
+    divergence = finding.divergence
+    if divergence is not None and finding.moment is not None:
+        lines = coverage.ran_before(finding.moment, findings.index(finding))
+        divergence = replace(divergence, changed_lines=lines)
+    seen = diagnostics.observed([head for _, head in runs])
+    seen = replace(seen, cut_short=runs[-1][1].cut_short)
+    warnings = [
+        *(warning for each in findings for warning in each.warnings),
+        *(warning for _, head in runs for warning in diagnostics.faults(head)),
+        *(diagnostics.blind_spots(seen) if passes else ()),
+        *(_untested_changes(bench.changes, coverage, runs[-1][1]) if passes else ()),
+    ]
+    first_of_code = {warning.code: warning for warning in reversed(warnings)}
+    return replace(
+        result,
+        verdict=finding.verdict,
+        summary=finding.summary,
+        advice=finding.advice,
+        base=_side_info(result.base, bench.base, plans, runs[-1][0]),
+        head=_side_info(result.head, bench.head, plans, runs[-1][1]),
+        first_divergence=divergence,
+        replay=finding.replay,
+        unexercised=coverage.unexercised(),
+        warnings=tuple(w for w in dict.fromkeys(warnings) if first_of_code[w.code] == w),
+        observed=seen,
+    )
+
+
+def _gravity(finding: Finding) -> tuple[int, float]:
+    rank = ("identical", "rounding", "inconclusive", "changed").index(finding.verdict)
+    return rank, finding.replay.largest_error if finding.replay else 0.0
+
+
+def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iterable[CheckWarning]:
+    if conditions := coverage.never_true():
+        places = ", ".join(map(str, conditions))
+        yield CheckWarning("condition_never_true", f"changed conditions never true: {places}")
+    unread = [p for p in sorted(changes.paths - head.read) if Path(p).suffix not in _NOT_INPUTS]
+    if unread := [path for path in unread if not path.startswith(".")]:
+        more = f" and {len(unread) - 5} more" if len(unread) > 5 else ""
+        message = f"changed files that training never opened: {', '.join(unread[:5])}{more}"
+        yield CheckWarning("files_not_read", message)
+
+
+def _side_info(
+    info: SideInfo, side: Side, plans: Mapping[str, Mapping[str, Any]], trace: Trace
+) -> SideInfo:
+    settings = plans[side.label]["settings"] if plans else {"command": " ".join(side.command)}
+    return replace(info, settings=settings, packages=_packages(trace))
+
+
+def _packages(trace: Trace) -> dict[str, str]:
+    """The versions of Python and of the installed packages that ran."""
+    packages = {"python": trace.python_version}
+    for entry in reversed(trace.import_path):
+        root = f"{Path(entry).resolve()}/"
+        tops = {p.removeprefix(root).partition("/")[0] for p in trace.ran if p.startswith(root)}
+        for folder in Path(root).glob("*.dist-info"):
+            match = re.fullmatch(r"([^-]+)-(.+)\.dist-info", folder.name)
+            if match and match[1].lower() in tops:
+                packages[match[1].lower()] = match[2]
+    return packages
+
+
+def _compare_learning(
+    base: Side, head: Side, request: CheckRequest, store: "Store | None", result: CheckResult
+) -> CheckResult:
+    from rlharness_core.checking.learning import judge_learning
+
+    comparison = judge_learning(base, head, request, store)
+    seeds = {run.seed for run in comparison.candidate.runs if run.seed is not None}
+    return replace(
+        result,
+        verdict=comparison.verdict,
+        summary=comparison.summary,
+        advice=comparison.advice,
+        output=comparison.output,
+        comparison=comparison,
+        seeds=tuple(sorted(seeds)) or result.seeds,
+    )
+
+
+def _with_requirement(request: CheckRequest, result: CheckResult) -> CheckResult:
+    passed, advice = result.verdict in PASSING[request.require], result.advice
+    if result.verdict == "changed":
+        again = command_line(replace(request, require="no-worse", seeds=None))
+        advice = f"Intended? Test its effect on learning: `{again}`"
+    elif result.verdict == "rounding" and not passed:
+        advice = "That fails `--require identical`. The default, `rounding`, would pass."
+    elif passed and request.require_exercised and result.unexercised:
+        passed = False
+        advice = (
+            "Changed lines never ran, which fails `--require-exercised`: train so that they do."
+        )
+    return replace(result, passed=passed, advice=advice)

@@ -1,0 +1,150 @@
+"""Export the two revisions, and work out what each has to run."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlharness_core import git
+from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.errors import UsageError
+from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.source_roots import source_roots
+
+WORKING_TREE = "working tree"
+_PYTHON = re.compile(r"python[\d.]*")
+
+
+def prepare_sides(
+    request: CheckRequest, experiment: Experiment | None, repository: Path, workspace: Path
+) -> tuple[Side, Side]:
+    here = request.folder
+    lent = [_inside(repository, here / path, "--with-ignored") for path in request.with_ignored]
+    asked_roots = [
+        _inside(repository, here / root, "--source-root") for root in request.source_roots
+    ]
+    options = {
+        "base": (request.base, request.base_python, request.base_settings),
+        "head": (request.head, request.head_python, request.head_settings),
+    }
+    sides = []
+    for label, (revision, python, settings) in options.items():
+        tree = workspace / label
+        commit = git.resolve_commit(repository, revision) if revision is not None else None
+        if commit:
+            git.export_commit(repository, commit, tree)
+        else:
+            git.export_working_tree(repository, tree)
+        _lend(repository, tree, lent)
+        folder = here.relative_to(repository).as_posix()
+        roots = [*asked_roots, *_own_roots(tree, folder)]
+        side = Side(label, revision or WORKING_TREE, commit, tree, (), folder, _interpreter(python))
+        if experiment is not None:
+            side = replace(side, experiment=experiment.with_settings(settings))
+            # As in `run`, a trainer may lie beside the experiment's file or in the current folder.
+            for place in filter(None, (here, experiment.folder)):
+                inside = place.is_relative_to(repository)
+                roots.append((place.relative_to(repository) if inside else place).as_posix())
+        sides.append(replace(side, source_roots=tuple(dict.fromkeys(roots))))
+    for root in asked_roots:
+        if not any((side.tree / root).is_dir() for side in sides):
+            raise UsageError(f"--source-root {root} is a folder of neither revision")
+    if experiment is None:
+        commands = (request.base_command or request.command, request.command)
+        _refuse_unused_settings(request, *commands)
+        trees = [side.tree for side in sides]
+        for at, (side, command) in enumerate(zip(sides, commands, strict=True)):
+            words = _filled(command, {**request.settings, **options[side.label][2]})
+            words = [_relocated(word, repository, here, trees) for word in words]
+            sides[at] = replace(side, command=_with_interpreter(words, side))
+    return sides[0], sides[1]
+
+
+def _inside(repository: Path, path: Path, flag: str) -> str:
+    absolute = Path(os.path.normpath(path))
+    if not absolute.is_relative_to(repository):
+        raise UsageError(f"{flag} {path} is outside of the repository; give a path inside it")
+    return absolute.relative_to(repository).as_posix()
+
+
+def _lend(repository: Path, tree: Path, paths: Sequence[str]) -> None:
+    for path in paths:
+        if not (repository / path).exists():
+            raise UsageError(f"--with-ignored {path} does not exist")
+        if (tree / path).exists():
+            raise UsageError(f"git tracks {path}; give --with-ignored only the ignored parts of it")
+        (tree / path).parent.mkdir(parents=True, exist_ok=True)
+        (tree / path).symlink_to(repository / path)
+
+
+def _own_roots(tree: Path, folder: str) -> list[str]:
+    """The roots of every project from the current folder up: a repository may hold several."""
+    projects = [place for place in (Path(folder), *Path(folder).parents) if place.parts]
+    projects = [place for place in projects if (tree / place / "pyproject.toml").exists()]
+    return [(p / root).as_posix() for p in (*projects, Path()) for root in source_roots(tree / p)]
+
+
+def _interpreter(python: str | None) -> str | None:
+    if python is None:
+        return None
+    found = shutil.which(Path(python, "bin", "python") if Path(python).is_dir() else python)
+    if found is None:
+        raise UsageError(f"{python} is not a Python interpreter; give its path or its environment")
+    return str(Path(found).absolute())  # Resolving the link would leave its virtual environment.
+
+
+def _refuse_unused_settings(
+    request: CheckRequest, base: Sequence[str], head: Sequence[str]
+) -> None:
+    uses = (
+        (request.settings, (*base, *head)),
+        (request.base_settings, base),
+        (request.head_settings, head),
+    )
+    for settings, words in uses:
+        for key in settings:
+            if not any(f"{{{key}}}" in word for word in words):
+                raise UsageError(f"the command does not use {key}; write {{{key}}} where it goes")
+    for key in request.base_settings.keys() ^ request.head_settings.keys():
+        other = head if key in request.base_settings else base
+        if key not in request.settings and any(f"{{{key}}}" in word for word in other):
+            raise UsageError(f"{{{key}}} has a value on one side only; add --set {key}=VALUE")
+
+
+def _filled(command: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
+    def value(match: re.Match[str]) -> str:
+        return str(settings[match[1]]) if match[1] in settings else match[0]
+
+    return [re.sub(r"\{([\w.]+)\}", value, word) for word in command]
+
+
+def _relocated(word: str, repository: Path, here: Path, trees: Sequence[Path]) -> str:
+    """Paths to exported files become relative, and paths that leave the export absolute."""
+    prefix, equals, text = word.rpartition("=") if word.startswith("-") else ("", "", word)
+    try:
+        path = Path(os.path.normpath(here / text))
+        if "/" not in text or not path.exists():
+            return word
+        path = path.parent.resolve() / path.name
+    except (OSError, ValueError):  # Not a path, but the text of a program, say.
+        return word
+    if not path.is_relative_to(repository):
+        return f"{prefix}{equals}{path}" if text.startswith("..") else word
+    if any((tree / path.relative_to(repository)).exists() for tree in trees):
+        relative = f"./{os.path.relpath(path, here)}"
+        return f"{prefix}{equals}{relative}" if Path(text).is_absolute() else word
+    # An ignored program, such as .venv/bin/python. Other ignored files must be lent.
+    return str(path) if path.is_file() and os.access(path, os.X_OK) and not equals else word
+
+
+def _with_interpreter(words: list[str], side: Side) -> tuple[str, ...]:
+    if _PYTHON.fullmatch(Path(words[0]).name):
+        if side.python:
+            return (side.python, *words[1:])
+        if words[0] in ("python", "python3") and not shutil.which(words[0]):
+            return (sys.executable, *words[1:])
+    return tuple(words)

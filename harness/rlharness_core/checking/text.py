@@ -1,0 +1,81 @@
+"""A check's result for the terminal and as JSON: the answer, then where, then what to do."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from rlharness_core.checking.difference import count, scientific
+from rlharness_core.checking.result import CheckResult, FileLines
+
+RESULT_FORMAT = 1
+_LISTED_FILES = 8
+_OUTPUT_LINES = 25
+
+
+def check_text(result: CheckResult) -> str:
+    lines = []
+    if (divergence := result.first_divergence) and result.verdict != "rounding":
+        if result.comparison is not None:
+            lines.append(f"the computation first differs at {divergence.where}")
+        lines.append(divergence.detail)
+        if divergence.same_until:
+            lines.append(f"same until then: {divergence.same_until}")
+        if divergence.changed_lines:
+            lines.append(f"changed lines that ran before it: {_listed(divergence.changed_lines)}")
+    elif divergence:
+        lines.append(f"first bit that differs: {divergence.signal} at {divergence.where}")
+    if result.replay and result.replay.explained_steps:
+        steps = count(len(result.replay.explained_steps), "step")
+        tolerance = scientific(result.replay.tolerance)
+        lines.append(f"{steps} over {tolerance} shown to be flips: jitter removes the difference")
+    if result.comparison is not None and result.verdict != "error":
+        from rlharness_core.stats.text import comparison_lines
+
+        lines += comparison_lines(result.comparison)
+    if (seen := result.observed).optimizer_steps:
+        ends = f"{count(seen.episode_ends, 'episode end')} ({seen.time_limits:,} at a time limit)"
+        steps = (
+            f"{count(seen.optimizer_steps, 'optimizer step')}, {count(seen.env_steps, 'env step')}"
+        )
+        lines.append(f"seen: {steps}, {ends}")
+    if result.unexercised:
+        lines.append(f"changed lines that never ran: {_listed(result.unexercised)}")
+    lines += [f"warning [{warning.code}]: {warning.message}" for warning in result.warnings]
+    lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
+    lines += [result.advice] if result.advice else []
+    lines += [f"report: {result.report}"] if result.report else []
+    headline = f"{result.verdict.upper()}  {result.summary}"
+    return "\n".join([headline, *(f"  {line}".rstrip() for line in lines)])
+
+
+def _listed(places: Iterable[FileLines]) -> str:
+    texts = list(map(str, places))
+    more = len(texts) - _LISTED_FILES
+    return ", ".join(texts[:_LISTED_FILES]) + (
+        f" and {count(more, 'more file')}" if more > 0 else ""
+    )
+
+
+def check_json(result: CheckResult) -> dict[str, Any]:
+    plain = ("verdict", "passed", "name", "require", "summary", "advice", "output", "command")
+    replay = result.replay
+    return {
+        **{key: getattr(result, key) for key in plain},
+        "format": RESULT_FORMAT,
+        "seeds": list(result.seeds),
+        "first_divergence": result.first_divergence and asdict(result.first_divergence),
+        "unexercised": [{"file": p.file, "lines": list(p.lines)} for p in result.unexercised],
+        "warnings": [asdict(warning) for warning in result.warnings],
+        "observed": asdict(result.observed),
+        "replay": replay
+        and {
+            "tolerance": replay.tolerance,
+            "largest_error": replay.largest_error,
+            "explained_steps": list(replay.explained_steps),
+        },
+        "comparison": result.comparison and result.comparison.to_json(),
+        "base": asdict(result.base),
+        "head": asdict(result.head),
+        "report": result.report and str(result.report),
+        "run_id": result.run_id,
+    }

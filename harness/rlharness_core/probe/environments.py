@@ -1,0 +1,157 @@
+"""Intercept the outermost `step` and `reset` of every Gymnasium environment.
+
+The outermost, because the innermost never sees a time limit.
+"""
+
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .imports import after_import
+
+
+class Recorder(Protocol):
+    def new_stream(self, width: int) -> Any: ...
+    def reset(self, stream: Any, seed: Any, observation: Any) -> None: ...
+    def step(self, stream: Any, action: Any, take_step: Callable[[Any], Any]) -> Any: ...
+
+
+class _Call(threading.local):
+    inside = False
+    raw_rewards: list[Any] | None = None
+    """Where a recorder that wants them collects the rewards of the unwrapped environment."""
+
+
+current_call = _Call()
+_recorders: list[Recorder] = []
+_streams: dict[int, Any] = {}
+_sees_through_vectors = False
+
+
+def watch_environments(recorder: Recorder, *, through_vectors: bool = False) -> None:
+    """With `through_vectors`, a vector of `Env`s is recorded as those, not as one stream."""
+    global _sees_through_vectors
+    _recorders.append(recorder)
+    _sees_through_vectors = through_vectors
+    after_import("gymnasium.core", lambda module: _watch_family(module.Env))
+    after_import("gymnasium.vector.vector_env", lambda module: _watch_family(module.VectorEnv))
+
+
+def shorten_episodes(max_episode_steps: int) -> None:
+    """Cap every registered time limit, and every `TimeLimit` wrapper."""
+
+    def cap_after_init(cls: Any, attribute: str) -> None:
+        original = cls.__init__
+
+        @functools.wraps(original)
+        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            limit = getattr(self, attribute) or max_episode_steps
+            setattr(self, attribute, min(limit, max_episode_steps))
+
+        cls.__init__ = init
+
+    after_import(
+        "gymnasium.envs.registration",
+        lambda module: cap_after_init(module.EnvSpec, "max_episode_steps"),
+    )
+    after_import(
+        "gymnasium.wrappers.common",
+        lambda module: cap_after_init(module.TimeLimit, "_max_episode_steps"),
+    )
+
+
+def _watch_family(base: Any) -> None:
+    def watch_descendants(cls: Any) -> None:
+        for child in cls.__subclasses__():
+            _watch_class(child)
+            watch_descendants(child)
+
+    def init_subclass(cls: Any, **kwargs: Any) -> None:
+        super(base, cls).__init_subclass__(**kwargs)
+        _watch_class(cls)
+
+    watch_descendants(base)
+    base.__init_subclass__ = classmethod(init_subclass)
+
+
+def _watch_class(cls: Any) -> None:
+    for name, observe in (("step", _on_step), ("reset", _on_reset)):
+        method = inspect.getattr_static(cls, name)
+        # An inherited method stays inherited, unless it comes from a mix-in that is no environment.
+        owner = next(parent for parent in cls.__mro__ if name in vars(parent))
+        if inspect.isfunction(method) and (owner is cls or not hasattr(owner, "unwrapped")):
+            setattr(cls, name, _wrap(method, observe))
+
+
+def _wrap(method: Any, observe: Any) -> Any:
+    # cloudpickle sends this closure to subprocess workers, so it holds functions only.
+    @functools.wraps(method)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return observe(method, self, args, kwargs)
+
+    return watched
+
+
+def _stream_of(env: Any) -> Any:
+    """None for an environment that is recorded through those inside it."""
+    if id(env) not in _streams:
+        core = env.unwrapped
+        if id(core) not in _streams:
+            holds_envs = hasattr(core, "env_fns") and _sees_through_vectors
+            width = getattr(core, "num_envs", 1) if hasattr(core, "single_action_space") else 1
+            _remember(core, None if holds_envs else _recorders[0].new_stream(int(width)))
+        _remember(env, _streams[id(core)])
+    return _streams[id(env)]
+
+
+def _remember(env: Any, stream: Any) -> None:
+    _streams[id(env)] = stream
+    weakref.finalize(env, _streams.pop, id(env), None).atexit = False
+
+
+def _call_inside(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
+    current_call.inside = True
+    try:
+        return method(env, *args, **kwargs)
+    finally:
+        current_call.inside = False
+
+
+def _on_reset(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
+    if current_call.inside or (stream := _stream_of(env)) is None:
+        return method(env, *args, **kwargs)
+    result = _call_inside(method, env, args, kwargs)
+    observation = result[0] if isinstance(result, tuple) and result else result
+    _recorders[0].reset(stream, kwargs.get("seed", args[0] if args else None), observation)
+    return result
+
+
+def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
+    if not current_call.inside and (args or kwargs) and (stream := _stream_of(env)) is not None:
+        name = None if args else next(iter(kwargs))
+
+        def take_step(action: Any) -> Any:
+            if name is None:
+                return _step_inside(method, env, (action, *args[1:]), kwargs)
+            return _step_inside(method, env, (), {**kwargs, name: action})
+
+        return _recorders[0].step(stream, args[0] if name is None else kwargs[name], take_step)
+    rewards = current_call.raw_rewards
+    if rewards is None or env.unwrapped is not env:
+        return method(env, *args, **kwargs)
+    # What the unwrapped environment steps for itself, its parent class included, does not count.
+    current_call.raw_rewards = None
+    result = method(env, *args, **kwargs)
+    current_call.raw_rewards = rewards
+    rewards.append(result[1])
+    return result
+
+
+def _step_inside(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
+    if env.unwrapped is env:
+        current_call.raw_rewards = None
+    return _call_inside(method, env, args, kwargs)

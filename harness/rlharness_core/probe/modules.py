@@ -1,0 +1,53 @@
+"""Find the tensors of every `nn.Module`, with their names."""
+
+import functools
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .log import now
+
+
+class Found(NamedTuple):
+    tensor: Any
+    name: str
+    """Its path from the outermost module."""
+    root: str
+    """The class of that module."""
+    module: Any
+    attribute: str
+    born: int
+
+
+class Modules:
+    """Knows the live modules. `copy.deepcopy` calls no `__init__`, so unpickling counts too."""
+
+    def __init__(self, module_class: Any) -> None:
+        self._alive: dict[int, tuple[Any, int]] = {}
+        for name in ("__init__", "__setstate__"):
+            setattr(module_class, name, self._noting(getattr(module_class, name)))
+
+    def _noting(self, method: Any) -> Any:
+        alive = self._alive
+
+        @functools.wraps(method)
+        def noted(module: Any, *args: Any, **kwargs: Any) -> None:
+            method(module, *args, **kwargs)
+            key = id(module)
+            alive[key] = (weakref.ref(module, lambda _: alive.pop(key, None)), now())
+
+        return noted
+
+    def tensors(self) -> Iterator[Found]:
+        """Parameters and buffers, oldest module first. A shared one comes more than once."""
+        alive = [(reference(), born) for reference, born in list(self._alive.values())]
+        births = {id(module): born for module, born in alive if module is not None}
+        modules = [module for module, _ in alive if module is not None]
+        children = {id(child) for module in modules for child in module.children()}
+        for root in (module for module in modules if id(module) not in children):
+            for path, module in root.named_modules():
+                for attribute, tensor in (*module._parameters.items(), *module._buffers.items()):
+                    if tensor is not None:
+                        name = f"{path}.{attribute}" if path else attribute
+                        born = births.get(id(module), 0)
+                        yield Found(tensor, name, type(root).__name__, module, attribute, born)
