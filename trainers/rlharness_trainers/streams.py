@@ -13,8 +13,8 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
 
 
 def derived_seeds(seed: int, purpose: str, count: int) -> list[int]:
-    """Seeds for other generators. Unlike with `seed + i`, neighbouring runs share none."""
-    return [int(value) for value in stream(seed, purpose).integers(2**63, size=count)]
+    """Seeds for other generators. Unlike with `seed + i`, neighbouring runs do not share them."""
+    return [int(value) for value in stream(seed, purpose).integers(2**31, size=count)]
 
 
 def stream_state(generator: np.random.Generator) -> str:

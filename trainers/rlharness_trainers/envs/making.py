@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlharness_trainers.imports import import_callable
+from rlharness_trainers.imports import import_callable, importing
 
 Env = gym.Env[Any, Any]
 
@@ -50,11 +50,22 @@ def make_env(config: EnvConfig) -> Env:
     return env
 
 
+def layers(env: Env) -> list[Env]:
+    """The wrappers from the outside in, and then the environment itself."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def users_layers(env: Env) -> list[Env]:
+    """The layers that do not come with Gymnasium."""
+    return [one for one in layers(env) if not type(one).__module__.startswith("gymnasium.")]
+
+
 def _names_a_callable(env: str) -> bool:
     module_name, colon, name = env.partition(":")
     if not colon:
         return False
-    module = importlib.import_module(module_name)
+    with importing(env, "env"):
+        module = importlib.import_module(module_name)
     is_registered = any(name in (spec.id, spec.name) for spec in gym.registry.values())
     is_python_name = all(part.isidentifier() for part in name.split("."))
     return hasattr(module, name) or (is_python_name and not is_registered)

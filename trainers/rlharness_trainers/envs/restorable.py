@@ -10,14 +10,14 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rlharness_trainers.envs.making import Env
+from rlharness_trainers.envs.making import Env, users_layers
 from rlharness_trainers.streams import restore_stream, stream_state
 
 _NUMERIC = (bool, int, float, np.number, np.bool_, np.ndarray)
 
 
 class Restorable(gym.Wrapper[Any, Any, Any, Any]):
-    """Remembers how the current episode came about. Actions must not be modified afterwards."""
+    """Remembers how the current episode came about."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -38,7 +38,8 @@ class Restorable(gym.Wrapper[Any, Any, Any, Any]):
         return self.observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        self._actions.append(action)
+        # Copied, because some environments scale their action in place.
+        self._actions.append(action.copy() if isinstance(action, np.ndarray) else action)
         result = self.env.step(action)
         self.observation = result[0]
         self._episode_return += float(result[1])
@@ -80,11 +81,8 @@ class Restorable(gym.Wrapper[Any, Any, Any, Any]):
             self._episode_return,
             len(self._actions),
         ]
-        layer: Env | None = self.env
-        while layer is not None:
-            if not type(layer).__module__.startswith("gymnasium."):
-                values += _numbers_held_by(layer)
-            layer = layer.env if isinstance(layer, gym.Wrapper) else None
+        for layer in users_layers(self.env):
+            values += _numbers_held_by(layer)
         data = b"".join(np.asarray(value, dtype=np.float64).tobytes() for value in values)
         return hashlib.sha256(data).hexdigest()
 

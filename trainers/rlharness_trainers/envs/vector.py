@@ -1,8 +1,7 @@
 """Many environments behind one `VectorEnv`: batched physics where we have it, else Gymnasium's.
 
-Both kinds give flat float32 observations and take one reset seed for each environment. They reset
-within the step that ends an episode, and only then is there an `info["final_obs"]`: the rows of
-all environments as they were before any reset.
+Both kinds give flat float32 observations. They reset within the step that ends an episode, and
+only then is there an `info["final_obs"]`: the rows of all environments before any reset.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +15,8 @@ from gymnasium.vector.utils import batch_space
 
 from rlharness_trainers.arrays import Array, Flags
 from rlharness_trainers.envs.dynamics import BY_ENTRY_POINT, Dynamics
-from rlharness_trainers.envs.making import Env, EnvConfig, make_env
+from rlharness_trainers.envs.global_streams import with_own_global_streams
+from rlharness_trainers.envs.making import Env, EnvConfig, layers, make_env
 from rlharness_trainers.envs.observations import flatten_observations, observation_size
 from rlharness_trainers.envs.restorable import Restorable
 from rlharness_trainers.streams import restore_stream, stream_state
@@ -37,6 +37,10 @@ class Envs(VectorEnv[Array, Array, Array], ABC):
         self.single_action_space = example.action_space
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (count, size))
         self.action_space = batch_space(example.action_space, count)
+
+    @abstractmethod
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+        """Start every environment, each from its own entry of the list `seed`."""
 
     @abstractmethod
     def snapshot(self, index: int) -> dict[str, Any]:
@@ -107,7 +111,7 @@ class GymnasiumEnvs(Envs):
 
     def __init__(self, envs: Sequence[Env]) -> None:
         super().__init__(envs[0], len(envs))
-        self._envs = [Restorable(env) for env in envs]
+        self._envs = [Restorable(with_own_global_streams(env)) for env in envs]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
         starts = [env.reset(seed=one)[0] for env, one in zip(self._envs, seed, strict=True)]
@@ -143,9 +147,5 @@ class GymnasiumEnvs(Envs):
 
 
 def _time_limit(env: Env) -> int | None:
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)
+    limits = [one for one in layers(env) if isinstance(one, gym.wrappers.TimeLimit)]
+    return min((limit._max_episode_steps for limit in limits), default=None)

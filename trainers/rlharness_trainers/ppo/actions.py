@@ -72,7 +72,8 @@ class _Choices:
 
     def greedy(self, outputs: Array) -> Array:
         if len(self._slices) == 1:
-            return outputs.argmax(1)[:, None]
+            choices: Array = outputs.argmax(1, keepdims=True)
+            return choices
         return np.stack([outputs[:, part].argmax(1) for part in self._slices], axis=1)
 
     def for_env(self, actions: Array) -> Array:

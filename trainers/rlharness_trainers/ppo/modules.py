@@ -118,7 +118,7 @@ class ModuleNetwork(ModulePredictor):
         return _array(torch.stack(norms))
 
     def step(self, learning_rate: float, active: Flags) -> None:
-        for index in np.flatnonzero(~active):
+        for index in np.flatnonzero(~active).tolist():
             self._undo_forward(index)
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
@@ -135,7 +135,7 @@ class ModuleNetwork(ModulePredictor):
         adam = {
             name: {key: _array(value) for key, value in self._optimizer.state[parameter].items()}
             for name, parameter in module.named_parameters()
-            if parameter in self._optimizer.state
+            if self._optimizer.state.get(parameter)
         }
         return {"adam": adam, "torch_stream": _array(module.random_state)}
 

@@ -56,12 +56,15 @@ class RunningMoments:
 def scaled_rewards(
     rewards: Array, ended: Flags, discounted: Array, moments: RunningMoments, gamma: float
 ) -> Array:
-    """r / √Var(R) for one step's rewards [S, E], where R ← γ R + r restarts with each episode.
+    """r / √Var(R) for rewards [T, S, E], where R ← γ R + r restarts with each episode.
 
     Updates R, which is `discounted`, and its `moments` in place.
     """
-    discounted *= gamma
-    discounted += rewards
-    moments.add(discounted[..., None])
-    discounted[ended] = 0
-    return moments.scale(rewards[..., None])[..., 0]
+    scaled = np.empty_like(rewards)
+    for t, step_rewards in enumerate(rewards):
+        discounted *= gamma
+        discounted += step_rewards
+        moments.add(discounted[..., None])
+        discounted[ended[t]] = 0
+        scaled[t] = moments.scale(step_rewards[..., None])[..., 0]
+    return scaled

@@ -16,15 +16,22 @@ import numpy as np
 
 from rlharness_trainers.arrays import Array
 
+# BLAS repacks both matrices before it multiplies them, which does not pay for so few rows.
+_THIN_ROWS = 6
+# Up to this many samples, as when acting, products are faster with each sample contiguous.
+_FEW_SAMPLES = 8
+_CACHE_LINE_BYTES = 64
+
 
 def orthogonal_layers(
     stream: np.random.Generator, sizes: Sequence[int], output_gain: float
 ) -> list[Array]:
     """One seed's first layers: orthogonal weights, with gain √2 before the last, and no bias."""
+    gains = [np.sqrt(2)] * (len(sizes) - 2) + [output_gain]
     layers = []
-    for index, (inputs, outputs) in enumerate(pairwise(sizes), start=2):
+    for (inputs, outputs), gain in zip(pairwise(sizes), gains, strict=True):
         q, r = np.linalg.qr(stream.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-        q *= np.sign(r.diagonal()) * (output_gain if index == len(sizes) else np.sqrt(2))
+        q *= gain * np.sign(r.diagonal())
         layer = np.zeros((outputs, inputs + 1), dtype=np.float32)
         layer[:, :-1] = q if outputs >= inputs else q.T
         layers.append(layer)
@@ -49,7 +56,7 @@ class Perceptrons:
             else:
                 np.maximum(features, 0, out=features)
             inputs = following
-        outputs: Array = self.layers[-1] @ inputs
+        outputs = _product(self.layers[-1], inputs)
         if self.log_std.size:
             log_std = self.log_std[..., None].repeat(outputs.shape[2], axis=2)
             return np.concatenate((outputs, log_std), axis=1)
@@ -61,31 +68,52 @@ class Perceptrons:
         ∂W = δ xᵀ        δ ← (Wᵀ δ) ⊙ f'        tanh' = 1 − x²        relu' = [x > 0]
         """
         if self.log_std.size:
-            gradient, by_log_std = np.split(gradient, [self.layers[-1].shape[1]], axis=1)
-            by_log_std.sum(2, out=into.log_std)
+            computed = self.layers[-1].shape[1]
+            gradient[:, computed:].sum(2, out=into.log_std)
+            gradient = gradient[:, :computed]
         workspace = self._workspace(gradient.shape[2])
-        for index in reversed(range(len(self.layers))):
+        for index in range(len(self.layers) - 1, 0, -1):
             inputs, features = workspace[index]
-            np.matmul(gradient, inputs.swapaxes(1, 2), out=into.layers[index])
-            if index == 0:
-                break
+            _product(gradient, inputs.swapaxes(1, 2), out=into.layers[index])
             if self.activation == "tanh":
                 np.subtract(1, np.square(features, out=features), out=features)
             else:
                 np.sign(features, out=features)
+            # With one output this is an outer product, which matmul would compute without BLAS.
+            product = np.multiply if gradient.shape[1] == 1 else np.matmul
             weights = self.layers[index][..., :-1].swapaxes(1, 2)
-            # An outer product, which matmul would compute without BLAS.
-            features *= weights * gradient if gradient.shape[1] == 1 else weights @ gradient
+            features *= product(weights, gradient)
             gradient = features
+        # Transposed, because observations are often the thin side.
+        _product(workspace[0][0], gradient.swapaxes(1, 2), out=into.layers[0].swapaxes(1, 2))
 
     def frozen(self, seeds: slice) -> "Perceptrons":
-        layers = [layer[seeds].copy() for layer in self.layers]
+        layers = [layer[seeds].copy(order="K") for layer in self.layers]
         return Perceptrons(layers, self.log_std[seeds].copy(), self.activation)
 
     def _workspace(self, samples: int) -> list[tuple[Array, Array]]:
         """Each layer's input, with and without its row of ones."""
         if samples not in self._workspaces:
-            shapes = [(len(layer), layer.shape[2], samples) for layer in self.layers]
-            inputs = [np.ones(shape, dtype=np.float32) for shape in shapes]
+            inputs = [_activations(len(layer), layer.shape[2], samples) for layer in self.layers]
             self._workspaces[samples] = [(one, one[:, :-1]) for one in inputs]
         return self._workspaces[samples]
+
+
+def _product(left: Array, right: Array, out: Array | None = None) -> Array:
+    """left @ right, row by row where that is faster."""
+    if left.shape[1] > _THIN_ROWS or right.shape[2] <= _FEW_SAMPLES:
+        product: Array = np.matmul(left, right, out=out)
+        return product
+    rows = None if out is None else out[:, :, None]
+    product = np.matmul(left[:, :, None], right[:, None], out=rows)
+    return product[:, :, 0]
+
+
+def _activations(seeds: int, features: int, samples: int) -> Array:
+    """Ones [S, features, n] that start on a cache line."""
+    size = seeds * features * samples
+    memory = np.ones(size + _CACHE_LINE_BYTES, dtype=np.float32)
+    ones = memory[-memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize :][:size]
+    if samples <= _FEW_SAMPLES:
+        return ones.reshape(seeds, samples, features).swapaxes(1, 2)
+    return ones.reshape(seeds, features, samples)

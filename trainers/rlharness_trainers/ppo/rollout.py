@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,17 @@ class Rollout:
     returns: Array
 
 
+class _Played(NamedTuple):
+    raw_observations: Array  # [S, T × E, d]
+    observations: Array
+    outputs: Array  # [S, k, T × E]
+    actions: Array
+    rewards: Array  # [T, S, E]
+    terminated: Flags
+    truncated: Flags
+    observations_at_time_limits: dict[int, Array]  # t -> [S, E, d], before any reset
+
+
 class Collector:
     """Owns the environments, the normalisers and the episodes that are under way."""
 
@@ -40,7 +51,7 @@ class Collector:
         self._streams = [stream(seed, "actions") for seed in seeds]
         env_seeds = [derived_seeds(seed, "environments", config.num_envs) for seed in seeds]
         first, _ = self.envs.reset(seed=[one for row in env_seeds for one in row])
-        self._current = first.reshape(*self._shape, -1).copy()
+        self._current: Array = first.reshape(*self._shape, -1).copy()
         self.observation_moments = RunningMoments(len(seeds), first.shape[-1])
         self._return_moments = RunningMoments(len(seeds), 1)
         if config.normalize_observations:
@@ -53,10 +64,37 @@ class Collector:
         self, actor: Predictor, critic: Predictor
     ) -> tuple[Rollout, list[dict[str, float]]]:
         """One rollout, and for each seed the metrics of the episodes that ended in it."""
+        played = self._play(actor)
+        ended = played.terminated | played.truncated
+        values = critic.predict(played.observations)[:, 0]
+        values_by_time = values.reshape(len(values), -1, self._config.num_envs).swapaxes(0, 1)
+        advantages = generalized_advantages(
+            self._rewards_to_learn_from(played.rewards, ended),
+            values_by_time,
+            self._next_values(critic, values_by_time, played),
+            played.terminated,
+            played.truncated,
+            gamma=self._config.gamma,
+            gae_lambda=self._config.gae_lambda,
+        )
+        advantages = np.ascontiguousarray(advantages.swapaxes(0, 1)).reshape(values.shape)
+        policy = self.head.distribution(played.outputs)
+        rollout = Rollout(
+            raw_observations=played.raw_observations,
+            observations=played.observations,
+            actions=np.ascontiguousarray(played.actions.swapaxes(1, 2)),
+            log_probabilities=policy.log_probability(played.actions).value,
+            values=values,
+            advantages=advantages,
+            returns=advantages + values,
+        )
+        return rollout, self._finish_episodes(played.rewards, ended)
+
+    def _play(self, actor: Predictor) -> _Played:
         config, head = self._config, self.head
         noises = [head.noise(one, config.rollout_steps, config.num_envs) for one in self._streams]
         seen, acted, outcomes = [], [], []
-        values_at_time_limits = {}
+        at_time_limits = {}
         observations = self._normalized(self._current)
         for t, noise in enumerate(np.stack(noises, axis=1)):
             outputs = actor.predict(observations)
@@ -71,42 +109,24 @@ class Collector:
                 self.observation_moments.add(self._current)
             observations = self._normalized(self._current)
             if info and truncated.any():
-                final = self._normalized(info["final_obs"].reshape(observations.shape))
-                values_at_time_limits[t] = critic.predict(final)[:, 0]
+                at_time_limits[t] = self._normalized(info["final_obs"].reshape(observations.shape))
 
         raw, normalized = (np.concatenate(column, axis=1) for column in zip(*seen, strict=True))
         outputs, actions = (np.concatenate(column, axis=2) for column in zip(*acted, strict=True))
         rewards, terminated, truncated = (
             np.array(column).reshape(-1, *self._shape) for column in zip(*outcomes, strict=True)
         )
-        ended = terminated | truncated
-        episodes = self._finish_episodes(rewards, ended)
+        return _Played(
+            raw, normalized, outputs, actions, rewards, terminated, truncated, at_time_limits
+        )
 
-        values = critic.predict(normalized)[:, 0]
-        values_by_time = values.reshape(len(values), -1, config.num_envs).swapaxes(0, 1)
-        next_values = np.concatenate((values_by_time[1:], [critic.predict(observations)[:, 0]]))
-        for t, final_values in values_at_time_limits.items():
-            np.copyto(next_values[t], final_values, where=truncated[t])
-        advantages = generalized_advantages(
-            self._rewards_to_learn_from(rewards, ended),
-            values_by_time,
-            next_values,
-            terminated,
-            truncated,
-            gamma=config.gamma,
-            gae_lambda=config.gae_lambda,
-        )
-        advantages = np.ascontiguousarray(advantages.swapaxes(0, 1)).reshape(values.shape)
-        rollout = Rollout(
-            raw_observations=raw,
-            observations=normalized,
-            actions=np.ascontiguousarray(actions.swapaxes(1, 2)),
-            log_probabilities=head.distribution(outputs).log_probability(actions).value,
-            values=values,
-            advantages=advantages,
-            returns=advantages + values,
-        )
-        return rollout, episodes
+    def _next_values(self, critic: Predictor, values: Array, played: _Played) -> Array:
+        """V(s') as [T, S, E]. After a time limit s' is the episode's last state, not a reset's."""
+        last_values = critic.predict(self._normalized(self._current))[:, 0]
+        next_values: Array = np.concatenate((values[1:], [last_values]))
+        for t, observations in played.observations_at_time_limits.items():
+            np.copyto(next_values[t], critic.predict(observations)[:, 0], where=played.truncated[t])
+        return next_values
 
     def normalizers(self) -> dict[str, RunningMoments]:
         """The statistics that are in use."""
@@ -146,9 +166,10 @@ class Collector:
     def _rewards_to_learn_from(self, rewards: Array, ended: Flags) -> Array:
         if not self._config.normalize_rewards:
             return rewards.astype(np.float32)
-        running = (self._discounted_returns, self._return_moments, self._config.gamma)
-        scaled = [scaled_rewards(*one, *running) for one in zip(rewards, ended, strict=True)]
-        return np.array(scaled, dtype=np.float32)
+        scaled = scaled_rewards(
+            rewards, ended, self._discounted_returns, self._return_moments, self._config.gamma
+        )
+        return scaled.astype(np.float32)
 
     def _finish_episodes(self, rewards: Array, ended: Flags) -> list[dict[str, float]]:
         """Each seed's mean return and length, over the episodes that ended in these [T, S, E]."""

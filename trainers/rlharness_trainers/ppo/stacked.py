@@ -71,7 +71,10 @@ class StackedNetwork:
         self._activation = config.activation
         log_std = np.full(log_std_size, config.initial_log_std, dtype=np.float32)
         values = np.array(
-            [np.concatenate([*map(np.ravel, layers), log_std]) for layers in first_layers]
+            [
+                np.concatenate([*(one.T.ravel() for one in layers), log_std])
+                for layers in first_layers
+            ]
         )
         self._rows = {"parameters": values, "step": np.zeros(len(values), dtype=np.float32)}
         for name in ("gradients", "exp_avg", "exp_avg_sq"):
@@ -132,11 +135,12 @@ class StackedNetwork:
                 view[seed_index] = state[moment][name]
 
     def _layout(self, kind: str) -> Perceptrons:
-        """The rows of one kind, cut into layers."""
+        """The rows of one kind, cut into layers. Each is stored transposed, which acts faster."""
         ends = np.cumsum([outputs * inputs for outputs, inputs in self._shapes])
         *blocks, log_std = np.split(self._rows[kind], ends, axis=1)
         layers = [
-            block.reshape(-1, *shape) for block, shape in zip(blocks, self._shapes, strict=True)
+            block.reshape(-1, *shape[::-1]).swapaxes(1, 2)
+            for block, shape in zip(blocks, self._shapes, strict=True)
         ]
         return Perceptrons(layers, log_std, self._activation)
 
