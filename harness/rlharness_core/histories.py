@@ -66,14 +66,19 @@ class RunGroup:
 
 
 def pack_curves(curves: Mapping[str, Curve]) -> bytes:
-    """Curves as a NumPy `.npz` file: `header` is JSON, and names the metric of each `*_<i>`."""
-    header = json.dumps({**stamp("history", HISTORY_VERSION), "metrics": list(curves)})
-    arrays: dict[str, Any] = {"header": np.array(header)}
-    for index, curve in enumerate(curves.values()):
-        arrays[f"env_steps_{index}"] = np.asarray(curve.env_steps, np.int64)
-        arrays[f"values_{index}"] = np.asarray(curve.values, np.float64)
+    """Curves as a NumPy `.npz` file.
+
+    `env_steps` and `values` hold the curves end to end. `header` is JSON, whose `points` gives
+    each metric's name and number of points, in that order.
+    """
+    points = {name: len(curve.values) for name, curve in curves.items()}
     buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
+    np.savez(
+        buffer,
+        header=np.array(json.dumps({**stamp("history", HISTORY_VERSION), "points": points})),
+        env_steps=np.concatenate([np.empty(0, np.int64), *(c.env_steps for c in curves.values())]),
+        values=np.concatenate([np.empty(0, np.float64), *(c.values for c in curves.values())]),
+    )
     return buffer.getvalue()
 
 
@@ -85,10 +90,9 @@ def unpack_curves(data: bytes) -> dict[str, Curve]:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].item())
             check_stamp(header, "history", HISTORY_VERSION)
-            return {
-                name: Curve(arrays[f"env_steps_{index}"], arrays[f"values_{index}"])
-                for index, name in enumerate(header["metrics"])
-            }
+            ends = np.cumsum(list(header["points"].values()), dtype=np.int64)
+            pieces = (np.split(arrays[column], ends) for column in ("env_steps", "values"))
+            return dict(zip(header["points"], map(Curve, *pieces), strict=False))
     except UsageError:
         raise
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:

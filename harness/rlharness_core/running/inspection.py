@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rlharness_core.collector import collector_paused
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
@@ -29,7 +30,8 @@ class Inspection:
 
 def inspect(channel: Channel, experiment: Experiment) -> Inspection:
     """Validate the experiment here, where it will be trained."""
-    resolved = resolve(experiment)
+    with collector_paused():
+        resolved = resolve(experiment)
     worker_bytes, seed_bytes = _measure_memory(experiment) if len(experiment.seeds) > 1 else (0, 0)
     sources = loaded_sources(channel.tree, experiment.trainer)
     return Inspection(

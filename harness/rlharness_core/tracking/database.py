@@ -1,11 +1,14 @@
 """The project's own SQLite store: made whole or not at all, and at home wherever it is moved."""
 
 import contextlib
+import gzip
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 import uuid
+import zlib
 from pathlib import Path
 from urllib.parse import quote
 
@@ -26,8 +29,7 @@ def open_database(folder: Path) -> Tracker:
     path, artifacts = folder / DATABASE_FILE, folder / ARTIFACT_FOLDER
     import_mlflow()
     with FileLock(folder / "mlflow.lock"):
-        created = not path.exists() or not path.stat().st_size
-        if created:
+        if not path.exists() or not path.stat().st_size:
             _create(path)
         try:
             tracker = Tracker(database_uri(path), artifacts)
@@ -50,8 +52,24 @@ def _fresh_draft(path: Path) -> Path:
 
 
 def _create(path: Path) -> None:
+    """MLflow builds a database by replaying all of its migrations, so an empty one is cached."""
     draft = _fresh_draft(path)
-    Tracker(database_uri(draft)).disconnect()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    template = cache / "rlharness" / f"mlflow-{import_mlflow().__version__}.db.gz"
+    try:
+        draft.write_bytes(gzip.decompress(template.read_bytes()))
+    except (OSError, EOFError, zlib.error):
+        draft.unlink(missing_ok=True)
+    if not draft.exists() or not draft.stat().st_size:
+        Tracker(database_uri(draft)).disconnect()
+        _relocate(draft, "file:///artifacts")
+        with contextlib.suppress(OSError):  # A home that cannot be written only costs the time.
+            template.parent.mkdir(parents=True, exist_ok=True)
+            partial = template.with_name(draft.name)
+            partial.write_bytes(gzip.compress(draft.read_bytes(), compresslevel=1))
+            partial.replace(template)
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
     path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
     draft.replace(path)
 

@@ -1,5 +1,6 @@
 """Write trained runs to MLflow, in steps that can each be taken again after a crash."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ class OpenRun:
     manifest: Manifest
     logged_until: dict[str, int] | None = field(default_factory=dict)
     """The last step that MLflow has of each metric. None where it has to be asked."""
+    sent_at: float = field(default_factory=time.monotonic)
 
 
 def manifest_entry(manifest: Manifest) -> str:

@@ -18,7 +18,7 @@ from rlharness_core.tracking.store import Store, StoreError
 RETRY_AFTER_SECONDS = 30.0
 """How long a store that failed is left alone, so that it does not slow every run down."""
 LIVE_SECONDS_PER_RUN = 1.0
-"""With n runs under way, each sends its new points every n seconds at most."""
+"""With n runs open, each sends its new points every n seconds at most."""
 WAIT_FOR_SPACE_SECONDS = 30.0
 """How long results that fit nowhere are held. On a terminal they are held until Ctrl-C."""
 
@@ -43,7 +43,6 @@ class Recorder:
         self._outbox = store.new_outbox()
         self._writing = threading.RLock()
         self._open: dict[str, OpenRun] = {}
-        self._sent_at: dict[str, float] = {}
         self._unsaved: dict[str, Snapshot] = {}
         self._retry_at = 0.0
         self._noted: set[str] = set()
@@ -104,10 +103,10 @@ class Recorder:
                 if snapshot.status != "running":
                     self._publish(run_id, snapshot)
                     return True
-                interval = LIVE_SECONDS_PER_RUN * len(self._sent_at)
-                if now >= self._sent_at.get(run_id, now - interval) + interval:
-                    publishing.log_points(self._tracker, self._open[run_id], snapshot)
-                    self._sent_at[run_id] = now
+                run = self._open[run_id]
+                if now >= run.sent_at + LIVE_SECONDS_PER_RUN * len(self._open):
+                    publishing.log_points(self._tracker, run, snapshot)
+                    run.sent_at = now
             except OSError as error:
                 self._retry_at = time.monotonic() + RETRY_AFTER_SECONDS
                 self._note_once(f"{error}. Training goes on, and its results are kept")
@@ -136,7 +135,6 @@ class Recorder:
     def _publish(self, run_id: str, snapshot: Snapshot) -> None:
         publishing.publish(self._tracker, self._open[run_id], snapshot)
         del self._open[run_id]
-        self._sent_at.pop(run_id, None)
         self._unsaved.pop(run_id, None)
         self._outbox.discard(snapshot_entry(run_id))
 

@@ -1,7 +1,6 @@
 """The calls that are made to MLflow. No other module imports it."""
 
 import contextlib
-import gc
 import logging
 import os
 import posixpath
@@ -12,6 +11,8 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from rlharness_core.collector import collector_paused
 
 PRIVATE_BY_DEFAULT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -56,24 +57,12 @@ def import_mlflow() -> Any:
     """MLflow, with its telemetry off. The import takes seconds, so it waits until it is needed."""
     for variable, value in {**PRIVATE_BY_DEFAULT, **_CLIENT_DEFAULTS}.items():
         os.environ.setdefault(variable, value)
-    with _collector_paused():
+    with collector_paused():
         import mlflow
     # Its own errors reach the user as one line, and its migrations are of no interest.
     for noisy in ("mlflow.store.db.utils", "alembic"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     return mlflow
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Large imports make little garbage, yet looking for it takes a fifth of their time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def mlflow_key(name: str) -> str:
@@ -98,7 +87,7 @@ class Tracker:
         self._mlflow = import_mlflow()
         self._experiment_ids: dict[str, str] = {}
         self._artifact_uris: dict[str, str] = {}
-        with self._translated(), _collector_paused():
+        with self._translated(), collector_paused():
             self._client = self._mlflow.MlflowClient(uri)
 
     @contextlib.contextmanager
