@@ -28,11 +28,8 @@ def differences(
         if lacking := tuple(plain(side[0]) for side in sides if side not in known):
             unknown.setdefault(lacking, []).append(_PLURALS[noun])
         rows = _rows(known, same=False)
-        table = Table([noun, *(name for name, _ in known)], rows)
-        if len(rows) > _MOST_UNFOLDED_ROWS:
-            yield Details(f"{count(len(rows), 'difference')} in {_PLURALS[noun]}", [table], True)
-        elif rows:
-            yield table
+        if rows:
+            yield from _tables(noun, [name for name, _ in known], rows)
         elif len(known) > 1:
             same.append(_PLURALS[noun])
     if same:
@@ -55,6 +52,19 @@ def diff_block(title: str, diff: str, *, fold: bool = False) -> Block:
     if short and not fold:
         return code
     return Details(f"{title} ({count(lines, 'line')})", [code], open_in_html=short)
+
+
+def _tables(noun: str, names: Sequence[Inline], rows: list[list[Cell]]) -> Iterator[Block]:
+    """In a long table, the keys that only some sides have would bury the values that changed."""
+    partial = [row for row in rows if None in row] if len(rows) > _MOST_UNFOLDED_ROWS else []
+    main = Table([noun, *names], [row for row in rows if row not in partial])
+    if len(main.rows) > _MOST_UNFOLDED_ROWS:
+        yield Details(f"{count(len(main.rows), 'difference')} in {_PLURALS[noun]}", [main], True)
+    elif main.rows:
+        yield main
+    if partial:
+        title = f"{_PLURALS[noun].capitalize()} that not every side has ({len(partial)})"
+        yield Details(title, [Table(main.columns, partial)])
 
 
 def _rows(sides: Sides, *, same: bool) -> list[list[Cell]]:

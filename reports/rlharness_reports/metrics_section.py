@@ -97,16 +97,21 @@ def _table(panel: Panel, finals: Finals) -> Table:
         rows.append([Mono(metric), *map(_cell, row)])
         if pair:
             base, candidate = (final.mean for final in row)
-            change = candidate.value - base.value if base and candidate else None
+            change = _gap(candidate.value, base.value) if base and candidate else None
             rows[-1].append(number(change, signed=True))
     columns = ["Metric", *(names if len(names) > 1 else ["Final value"])]
     return Table([*columns, "Difference"] if pair else columns, rows, cards=len(names) > 1)
 
 
+def _gap(value: float, reference: float) -> float:
+    """value − reference, or 0 where only the rounding of the means is left."""
+    return 0.0 if math.isclose(value, reference, rel_tol=1e-12) else value - reference
+
+
 def _cell(final: Final) -> str:
     text = MISSING
     if final.mean:
-        half_width = final.mean.high - final.mean.value
+        half_width = _gap(final.mean.high, final.mean.value)
         text = number(final.mean.value)
         text += f" ±\u00a0{number(float(f'{half_width:.2g}'))}" if 0 < half_width < math.inf else ""
     return f"{text} ({count(final.left_out, 'run')} left out)" if final.left_out else text

@@ -210,3 +210,17 @@ def test_a_group_with_next_to_nothing_in_it(curves, status, sentence, drawn):
     page = group_page(RunGroup("solo", (RunHistory("run", curves, status),)))
     assert page.verdict.sentence.startswith(sentence)
     assert len(list(figures(page.blocks))) == drawn
+
+
+def test_a_metric_that_differs_only_by_rounding_differs_by_nothing():
+    base, head = level_group("a", [0.1 + 0.2, 0.3]), level_group("b", [0.3] * 3)
+    markdown = markdown_of(comparison_page(compare_groups(base, [head])))
+    assert "| `episode_return` | 0.3 | 0.3 | 0 |" in markdown
+
+
+def test_a_changed_setting_is_not_buried_under_those_of_another_trainer():
+    base = learning_group("a", 1, seeds=1, config={"gamma": 0.9} | dict.fromkeys("bcdefghij", 1))
+    head = learning_group("b", 1, seeds=1, config={"gamma": 0.8} | dict.fromkeys("klmnopqrs", 1))
+    _, changed, folded, *_ = differences_section([base, head])
+    assert [[cell.text for cell in row] for row in changed.rows] == [["gamma", "0.9", "0.8"]]
+    assert len(folded.blocks[0].rows) == 18
