@@ -84,6 +84,12 @@ def _return_column(cells: dict[str, Sequence[str]]) -> str | None:
     return names.find(names.RETURNS["episode_return"], cells)
 
 
+def _has_a_row_per_episode(cells: dict[str, Sequence[str]]) -> bool:
+    """Beside a count of anything else, a length is a mean or a sample, and does not add up."""
+    counter = names.find(names.OTHER_COUNTERS, cells) or "episode"
+    return _return_column(cells) is not None and names.key(counter).startswith("episode")
+
+
 def _distinct(column: Sequence[str]) -> list[str]:
     return sorted({cell.strip() for cell in set(column)} - {""})
 
@@ -107,7 +113,7 @@ def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading
         problem = f"no column {reading.step_column!r} among {listed}; correct --step-column"
     elif column := names.find(names.ENV_STEPS, filled):
         return _Axis(column)
-    elif _return_column(cells) and (column := names.find(names.EPISODE_LENGTHS, filled)):
+    elif _has_a_row_per_episode(cells) and (column := names.find(names.EPISODE_LENGTHS, filled)):
         return _Axis(column, are_lengths=True)
     elif column := names.find(names.OTHER_COUNTERS, filled):
         reading.note(

@@ -11,7 +11,7 @@ from rlharness_core.logs.json_lines import read_json
 from rlharness_core.logs.log import Log, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
 from rlharness_core.logs.tables import read_table
-from rlharness_core.logs.wandb import is_chart_export, logs_of_chart_export
+from rlharness_core.logs.wandb import is_chart_export, logs_of_chart_export, refuse_runs_table
 
 MAX_TEXT_BYTES = 100_000_000
 MAX_EVENT_BYTES = 1_000_000_000
@@ -39,7 +39,7 @@ def _is_named_like_a_log(path: Path) -> bool:
 
 def natural_order(path: Path) -> list[tuple[int, str]]:
     """A sort key that puts `seed2` before `seed10`."""
-    parts = re.findall(r"\d+|\D+", path.as_posix())
+    parts = re.findall(r"\d{1,18}|\D+", path.as_posix())
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in parts]
 
 
@@ -106,6 +106,7 @@ def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
         kind = UsageError if path.suffix.lower() in LOG_SUFFIXES else NotALogError
         raise kind(f"{path}: not a text file; unpack it, or save it as {FORMATS}")
     table = read_table(path, text, reading)
+    refuse_runs_table(table)
     if is_chart_export(table):
         return logs_of_chart_export(table, reading)
     return logs_of_table(table, "table", reading)

@@ -66,7 +66,7 @@ def split_rows(
     body = io.StringIO("\n".join(lines[start:]))
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     try:
-        return [
+        rows = [
             (start + reader.line_num, row)
             for row in reader
             if "".join(row).strip() and not row[0].startswith(("# ", "#{", "```"))
@@ -75,6 +75,10 @@ def split_rows(
         raise UsageError(
             f"{path}, near line {start + reader.line_num}: {error}; look for an unclosed quote"
         ) from None
+    if rows and "\n" in rows[-1][1][-1].strip() and body.getvalue().count('"') % 2:
+        line = rows[-1][0] - rows[-1][1][-1].removesuffix("\n").count("\n")
+        raise UsageError(f"{path}, line {line}: a quote is never closed; mend or remove the line")
+    return rows
 
 
 def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:

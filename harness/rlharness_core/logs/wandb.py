@@ -5,17 +5,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlharness_core.logs.columns import logs_of_table
-from rlharness_core.logs.log import Log, Reading
+from rlharness_core.logs.log import Log, NotALogError, Reading
 from rlharness_core.logs.tables import Table
 
 _BANDS = ("__MIN", "__MAX")
 
 
+def refuse_runs_table(table: Table) -> None:
+    """The other export has a row for each run, which would pass for one run's history."""
+    header = {name.lower() for name in table.header}
+    if "name" in header and len(header & {"state", "created", "runtime", "sweep", "tags"}) > 1:
+        raise NotALogError(
+            f"{table.path}: a Weights & Biases table of runs has only each run's last values;"
+            " export a chart's panel data instead"
+        )
+
+
 def is_chart_export(table: Table) -> bool:
     """Whether the table has the bands of an export, or its names after they were deleted."""
     shared = [name for name in table.header if " - " not in name]
-    has_bands = any(name.upper().endswith(_BANDS) for name in table.header)
-    return has_bands or (len(shared) == 1 < len(table.header))
+    return _has_bands(table) or (len(shared) == 1 < len(table.header))
+
+
+def _has_bands(table: Table) -> bool:
+    return any(name.upper().endswith(_BANDS) for name in table.header)
 
 
 def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
@@ -37,6 +50,10 @@ def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
         runs.setdefault(label, {})[metric] = column
         if ": " in run:
             reading.note(table.path, f"{run!r} may be a mean of grouped runs; it counts as one run")
+    if not _has_bands(table):
+        reading.note(
+            table.path, "columns are read as `RUN - METRIC`, as Weights & Biases names them"
+        )
     logs = []
     for label, own in (runs or {"": {}}).items():
         columns = {**shared, **own}

@@ -137,6 +137,8 @@ def test_same_curve_as_the_clean_file(tmp_path, name, content):
         ("log.csv", "step,return\n-1,5\n1e30,6\n", "'-1' under 'step' is not a count"),
         ("log.csv", "step,return,Return\n1,2,3\n", "two different columns are named 'return'"),
         ("log.csv", "algo,step,return\nppo,1,2\ndqn,1,3\n", "both 'dqn' and 'ppo'"),
+        ("log.csv", "Name,State,Runtime,global_step,reward\na,finished,5,9,1\n", "table of runs"),
+        ("log.csv", CLEAN.replace("2000", '"2000'), "line 3: a quote is never closed"),
         ("log.xlsx", b"PK\3\4\x14\0\0\0 more", "not a text file"),
         ("log.jsonl", RECORDS.replace("80.0}", "80."), "line 3: not valid JSON"),
         ("log.jsonl", "[" * 100_000 + "\n{}\n", "nested too deeply"),
@@ -164,6 +166,8 @@ def test_a_message_names_the_cause(tmp_path, name, content, message):
         (CLEAN + "".join(ROWS), "start over.*`seed` column"),
         (CLEAN + ",1,2\n", "rows without 'step' are left out: 1, from line 6"),
         ("step;return\n1;2,500\n", "',' is read as the decimal mark"),
+        ("step,a - return,b - return\n1,2,3\n", "read as `RUN - METRIC`"),
+        ("iteration,return,length\n1,2,30\n", "the axis is 'iteration'"),
         ("episode,return\n1,2\n2,3\n", "the axis is 'episode'"),
     ],
 )
