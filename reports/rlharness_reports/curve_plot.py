@@ -30,7 +30,8 @@ def curve_figure(
 
     def draw(axes: Axes) -> None:
         entries = [
-            (_draw_group(axes, one, index), _legend_name(one)) for index, one in enumerate(series)
+            (_draw_group(axes, one, index), _legend_name(one, index))
+            for index, one in enumerate(series)
         ]
         if any(any(one.broke) for one in series):
             cross = Line2D([], [], color=plots.INK, marker="x", linestyle="none")
@@ -41,7 +42,7 @@ def curve_figure(
         padding = 0.05 * (high - low or abs(high) or 1)
         axes.set(xlabel="environment steps", ylim=(low - padding, high + padding))
         if series[0].env_steps.size == 1:
-            axes.set_xlim(series[0].env_steps[0] - 1, series[0].env_steps[0] + 1)
+            axes.set_xlim(0, 1.1 * series[0].env_steps[0] + 1)
         plots.count_ticks(axes.xaxis)
         plots.value_ticks(axes.yaxis)
         plots.title(axes, f"{metric} in {env}" if env else metric)
@@ -62,8 +63,8 @@ def curve_figure(
     )
 
 
-def _legend_name(series: Series) -> str:
-    return f"{plots.label(series.name, 30)} ({count(len(series.runs), 'run')})"
+def _legend_name(series: Series, index: int) -> str:
+    return f"{plots.group_label(series.name, index, 30)} ({count(len(series.runs), 'run')})"
 
 
 def _draw_group(axes: Axes, series: Series, index: int) -> Artist:

@@ -1,7 +1,6 @@
 """Figures in one style, sized to stay readable on a phone. Importing this imports Matplotlib."""
 
 import io
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
@@ -99,6 +99,12 @@ def label(text: str, most_characters: int = 42) -> str:
     return f"{text[:kept]}…{text[-kept:]}"
 
 
+def group_label(name: str, position: int, most_characters: int = 42) -> str:
+    """A group's name, or its place in the report if the font lacks its script."""
+    text, font = label(name, most_characters), get_font(findfont(FontProperties()))
+    return text if all(font.get_char_index(ord(c)) for c in text) else f"group {position + 1}"
+
+
 def title(axes: Axes, text: str) -> None:
     axes.set_title(textwrap.fill(label(text, 72), 38))
 
@@ -130,11 +136,10 @@ def _tick_value(value: float, axis: Axis) -> str:
     low, high = axis.get_view_interval()
     if abs(value) < 1e-9 * abs(high - low):
         return "0"
-    return (
-        f"{value:,.8g}"
-        if 1e-4 <= abs(value) < 1e6
-        else re.sub(r"\.?0*e\+?(-?)0?", r"e\1", f"{value:.6e}")
-    )
+    if 1e-4 <= abs(value) < 1e9:
+        return f"{value:,.12g}"
+    mantissa, exponent = f"{value:.11e}".split("e")
+    return f"{float(mantissa):.12g}e{int(exponent)}"
 
 
 def _short_count(value: float, _position: int) -> str:

@@ -46,7 +46,7 @@ def difference_figure(metric: str, lower_is_better: bool, judged: Sequence[Judge
             )
             axes.plot([row.limit] * 2, [top, bottom], "--", color=plots.VERMILION, linewidth=1.3)
             _draw_interval(axes, line, row, plots.line_style(position)["color"], left, right)
-            what = f"{plots.label(name, 18)}, {row.criterion}" if several else None
+            what = f"{plots.group_label(name, position, 18)}, {row.criterion}" if several else None
             axes.text(
                 0.02,
                 line - 0.33,
@@ -112,7 +112,9 @@ def seeds_figure(
             axes.plot(scores[collapsed], heights[collapsed], "x", color=plots.INK)
             axes.plot([side.mean.value] * 2, [line - 0.27, line + 0.27], color=plots.INK)
             place = axes.get_yaxis_transform()
-            axes.text(0.01, line - 0.42, plots.label(name), transform=place, va="center")
+            axes.text(
+                0.01, line - 0.42, plots.group_label(name, position), transform=place, va="center"
+            )
         axes.set(ylim=(len(sides) - 0.6, -0.65), yticks=[])
         axes.spines["left"].set_visible(False)
         plots.value_ticks(axes.xaxis, most=5)

@@ -86,3 +86,28 @@ def test_any_name_can_stand_in_a_legend():
         assert shown == [*names[:3], f"{'x' * 20}…{'x' * 20}"]
 
     assert plots.figure("a", "b", draw).png.startswith(b"\x89PNG")
+
+
+def test_a_name_that_the_font_cannot_draw_becomes_its_place():
+    def draw(_axes):
+        assert [plots.group_label(name, 1) for name in ("λ-été", "实验")] == ["λ-été", "group 2"]
+
+    plots.figure("a", "b", draw)
+
+
+@pytest.mark.parametrize(
+    ("limits", "labels"),
+    [
+        ((1e7, 1e7 + 2), ["10,000,000", "10,000,001", "10,000,002"]),
+        ((-3e-7, 3e-7), ["-2e-7", "0", "2e-7"]),
+        ((0, 2e10), ["0", "1e10", "2e10"]),
+    ],
+)
+def test_each_tick_gives_its_whole_value(limits, labels):
+    def draw(axes):
+        axes.set_ylim(limits)
+        plots.value_ticks(axes.yaxis, most=3)
+        ticks = [t for t in axes.get_yticklabels() if limits[0] <= t.get_position()[1] <= limits[1]]
+        assert [tick.get_text() for tick in ticks] == labels
+
+    plots.figure("a", "b", draw)
