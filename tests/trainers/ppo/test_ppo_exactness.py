@@ -27,6 +27,12 @@ VARIANTS = {
     "kl penalty": {"initial_checkpoint": "made by the fixture", **ADAPTIVE_KL},
     "modules": {"env": "Pendulum-v1", **MODULES},
     "modules that stop early": {"target_kl": 0.03, **MODULES},
+    "one unit": {
+        "env": f"{USERS}:Match",
+        "device": "cpu:0",
+        "hidden_sizes": (1,),
+        "minibatch_size": 5,
+    },
     "dict": {"env": f"{USERS}:Match", "actor": f"{USERS}:ReadsDict", **NORMALIZED},
     "global streams": {"env": f"{USERS}:GlobalNoise"},
     "toy text": {"env": "Taxi-v4", "max_episode_steps": 20, "hidden_sizes": (8,)},

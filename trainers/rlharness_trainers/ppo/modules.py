@@ -80,17 +80,20 @@ class ModulePredictor:
 
     def predict(self, observations: Array) -> Array:
         with torch.no_grad():
-            return _array(self._outputs(observations, training=False))
+            return _array(torch.stack(self._outputs(observations, training=False)))
 
     def frozen(self, seeds: slice) -> "ModulePredictor":
         return ModulePredictor(copy.deepcopy(self._modules[seeds]), self._device)
 
-    def _outputs(self, observations: Array, *, training: bool) -> torch.Tensor:
+    def _outputs(self, observations: Array, *, training: bool) -> list[torch.Tensor]:
         if self.module.training != training:
             self.module.train(training)
-        # Copied seed by seed, so that each input is aligned in memory as it would be alone.
-        inputs = [torch.tensor(rows, device=self._device) for rows in observations]
-        return torch.stack([one(rows) for one, rows in zip(self._modules, inputs, strict=True)])
+        inputs = self._by_seed(observations)
+        return [module(rows) for module, rows in zip(self._modules, inputs, strict=True)]
+
+    def _by_seed(self, array: Array) -> list[torch.Tensor]:
+        """Separate copies, since torch's result can depend on where in memory a slice starts."""
+        return [torch.tensor(one.copy(), device=self._device) for one in array]
 
 
 class ModuleNetwork(ModulePredictor):
@@ -107,11 +110,11 @@ class ModuleNetwork(ModulePredictor):
         self._streams_before = [module.random_state for module in self._modules]
         with torch.enable_grad():
             self._last_outputs = self._outputs(observations, training=True)
-        return _array(self._last_outputs)
+        return _array(torch.stack(self._last_outputs))
 
     def backward(self, output_gradient: Array) -> None:
         self._optimizer.zero_grad()
-        self._last_outputs.backward(torch.tensor(output_gradient, device=self._device))
+        torch.autograd.backward(self._last_outputs, self._by_seed(output_gradient))
 
     def clip_gradients(self, max_norm: float) -> Array:
         norms = [nn.utils.clip_grad_norm_(one.parameters(), max_norm) for one in self._modules]
