@@ -88,3 +88,18 @@ class Study:
             "sampler_seed": self.sampler_seed,
             "prune": self.prune,
         }
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A study that has been checked against its trainer or command."""
+
+    study: Study
+    """With the trainer's own names and types in its space."""
+    default: Mapping[str, Any]
+    """The value of each searched key that a winner must beat."""
+    default_overrides: Mapping[str, Any]
+    """What makes that default out of the study's settings."""
+    code: Mapping[str, str]
+    """A digest of each of the trainer's source files."""
+    warnings: tuple[str, ...] = ()

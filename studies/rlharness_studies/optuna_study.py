@@ -19,6 +19,7 @@ from optuna.trial import TrialState
 from sqlalchemy.engine import URL
 
 from rlharness_core.errors import UsageError
+from rlharness_core.formats import stamp
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_core.study_result import Trial
 from rlharness_studies.database import exclusive, explained_errors, public_url
@@ -58,10 +59,10 @@ class StoredStudy:
             directions = [direction.name.lower() for direction in self._study.directions]
             if self._storage.get_n_trials(self._id) or directions != _directions(self._objective):
                 raise UsageError(f"another program made an Optuna study named {name!r}; {rename}")
-            self.put("rlharness", {"format": FORMAT_VERSION, "definition": definition})
-        elif stored["format"] > FORMAT_VERSION:
+            self.put("rlharness", {**stamp("study", FORMAT_VERSION), "definition": definition})
+        elif stored["version"] > FORMAT_VERSION:
             raise UsageError(
-                f"study {name!r} has format {stored['format']}, and this release reads up to "
+                f"study {name!r} has version {stored['version']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade rlharness"
             )
         elif changes := _changes(stored["definition"], json.loads(json.dumps(definition))):
@@ -207,7 +208,7 @@ def _read_trial(number: int, state: Any, attributes: Mapping[str, Any], space: S
         {key: attributes["params"][key] for key in space},
         state,
         scores,
-        mean_interval(scores) if scores and state != "failed" else None,
+        mean_interval(scores) if scores and not outcome.get("error") else None,
         outcome.get("compute"),
         tuple(outcome.get("run_ids", ())),
         outcome.get("error"),

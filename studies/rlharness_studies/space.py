@@ -70,10 +70,10 @@ class Range:
 Space = Mapping[str, Choices | Range]
 
 
-def parse_dimension(key: str, written: Any, *, fractional: bool = False) -> Choices | Range:
-    """Read one entry of `[space]`. With `fractional`, a range from 0 to 1 holds 0.5 too."""
+def parse_dimension(key: str, written: Any) -> Choices | Range:
+    """Read one entry of `[space]`."""
     if isinstance(written, Mapping):
-        return _parse_range(key, written, fractional)
+        return _parse_range(key, written)
     if not isinstance(written, list | tuple) or not written:
         raise UsageError(
             f"space: {key} is {written!r}; give a list of values such as [1, 2, 4], "
@@ -91,7 +91,7 @@ def parse_dimension(key: str, written: Any, *, fractional: bool = False) -> Choi
     return Choices(tuple(values))
 
 
-def _parse_range(key: str, written: Mapping[str, Any], fractional: bool) -> Range:
+def _parse_range(key: str, written: Mapping[str, Any]) -> Range:
     def refuse(fault: str) -> UsageError:
         return UsageError(f"space: the range of {key} {fault}")
 
@@ -102,7 +102,7 @@ def _parse_range(key: str, written: Mapping[str, Any], fractional: bool) -> Rang
     for name, number in numbers.items():
         if type(number) not in (int, float) or not math.isfinite(number):
             raise refuse(f"has {name} = {number!r}; give a finite number")
-    if fractional or any(isinstance(number, float) for number in numbers.values()):
+    if any(isinstance(number, float) for number in numbers.values()):
         numbers = {name: float(number) for name, number in numbers.items()}
     found = Range(**numbers, log=written.get("log", False))
     if not isinstance(found.log, bool):

@@ -1,0 +1,93 @@
+"""`rlharness.study`."""
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.study_result import StudyResult
+from rlharness_studies.definition import Study
+from rlharness_studies.loading import load_study
+
+
+def study(
+    study: str | Path | Mapping[str, Any],
+    *,
+    command: Sequence[str] | None = None,
+    seeds: str | Iterable[int] | None = None,
+    held_out_seeds: str | Iterable[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    name: str | None = None,
+    storage: str | None = None,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    retry_failed: bool = False,
+) -> StudyResult:
+    """Search settings, then test the best against the default on fresh seeds.
+
+    Called again, it goes on from where it was stopped. A trial that crashes does not raise: its
+    `state` says so. The result's `winner` is None unless a setting beat the default.
+
+    Args:
+        study: A TOML or YAML file, a preset's name, or the keys of such a file.
+        command: The words of a training command, with placeholders, if the study names none.
+        seeds: The seeds of every trial, as numbers or as text such as `"0-7"`.
+        held_out_seeds: The fresh seeds.
+        settings: Overrides of the experiment's keys. For a searched key, this sets the default.
+        trials: How many settings TPE or the random sampler tries. It may be raised later.
+        name: The study's name in Optuna. By default, its file's.
+        storage: An SQLite or PostgreSQL URL. By default, `.rlharness/studies.db`.
+        out: A folder for the report and `best.toml`. By default, one in `.rlharness/studies/`.
+        jobs: How many workers train at once. By default, one for each core.
+        cluster: The address of a Dask scheduler to train on.
+        retry_failed: Try each setting that failed once more.
+
+    Raises:
+        UsageError: The study is not valid, or its name stands for another. No trial has run.
+    """
+    overrides = {
+        "command": command if isinstance(command, str) else list(command or ()) or None,
+        "seeds": seeds,
+        "held_out_seeds": held_out_seeds,
+        "trials": trials,
+        "name": name,
+        "storage": storage,
+    }
+    loaded = load_study(study, settings=settings, overrides=overrides)
+
+    from rlharness_studies.driver import run_study  # A bad file is refused before this slow import.
+
+    try:
+        return run_study(
+            loaded,
+            command=_command(study, loaded, overrides, settings or {}),
+            out=None if out is None else Path(out).expanduser(),
+            jobs=jobs,
+            cluster=cluster,
+            retry_failed=retry_failed,
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("interrupted; the same command goes on from here") from None
+
+
+def _command(
+    source: Any, loaded: Study, overrides: Mapping[str, Any], settings: Mapping[str, Any]
+) -> str:
+    """The command that repeats the study. It leaves out the storage, which may hold a password."""
+    words = ["rlharness", "study", "STUDY" if isinstance(source, Mapping) else str(source)]
+    flags = {
+        "seeds": format_seeds(loaded.seeds),
+        "held_out_seeds": format_seeds(loaded.held_out_seeds),
+        "trials": str(loaded.most_trials),
+        "name": loaded.name,
+    }
+    for key, text in flags.items():
+        words += [] if overrides[key] is None else [f"--{key.replace('_', '-')}={text}"]
+    for key, value in settings.items():
+        text = value if isinstance(value, str) else json.dumps(value, default=str)
+        words += ["--set", f"{key}={text}"]
+    return shlex.join([*words, "--", *loaded.command] if overrides["command"] else words)

@@ -1,0 +1,104 @@
+"""`rlharness study`."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import rlharness
+from rlharness._cli.columns import columns
+from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
+from rlharness_core.verdicts import EXIT_ERROR, EXIT_PASSED
+
+if TYPE_CHECKING:
+    from rlharness_core.study_result import HeldOut, StudyResult, Trial
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s STUDY [options] [-- COMMAND ...]"
+    parser.add_argument(
+        "study", metavar="STUDY", help="a TOML or YAML file, or epochs-cartpole or epochs-pendulum"
+    )
+    add_seeds(parser)
+    parser.add_argument(
+        "--held-out-seeds", metavar="SEEDS", help="default: twice as many as --seeds, from 1000"
+    )
+    add_settings(parser)
+    parser.add_argument("--trials", type=int, metavar="N", help="for the TPE and random samplers")
+    parser.add_argument("--name", help="default: the file's; under an old name a study goes on")
+    parser.add_argument("--storage", metavar="URL", help="sqlite:///FILE or postgresql://...")
+    parser.add_argument("--out", metavar="DIR", help="where the report and best.toml go")
+    parser.add_argument("--retry-failed", action="store_true", help="run failed settings again")
+    add_workers(parser)
+    parser.set_defaults(command=[])
+
+
+def execute(arguments: Namespace) -> Outcome:
+    from rlharness_core.experiments.tables import parse_settings
+
+    result = rlharness.study(
+        arguments.study,
+        command=arguments.command,
+        seeds=arguments.seeds,
+        held_out_seeds=arguments.held_out_seeds,
+        settings=parse_settings(arguments.set),
+        trials=arguments.trials,
+        name=arguments.name,
+        storage=arguments.storage,
+        out=arguments.out,
+        jobs=arguments.jobs,
+        cluster=arguments.cluster,
+        retry_failed=arguments.retry_failed,
+    )
+    best = {"experiment": result.experiment, "best_command": result.best_command}
+    plain_keys = "name verdict summary error seeds held_out_seeds compute_unit pareto_front"
+    plain_keys += " importances warnings storage run_id report"
+    data = {
+        **{key: getattr(result, key) for key in plain_keys.split()},
+        "winner": result.winner and {**_entry(result.winner), **best},
+        **best,
+        "held_out": [_entry(entry) for entry in result.held_out],
+        "trials": [_entry(trial) for trial in result.trials],
+    }
+    return Outcome("\n".join(_lines(result)), data, EXIT_ERROR if result.error else EXIT_PASSED)
+
+
+def _entry(entry: "Trial | HeldOut") -> dict[str, Any]:
+    """An estimate becomes `{"value", "low", "high"}`."""
+    return {
+        key: value._asdict() if hasattr(value, "_asdict") else value
+        for key, value in asdict(entry).items()
+    }
+
+
+def _lines(result: "StudyResult") -> Iterator[str]:
+    from rlharness_core.study_result import estimate_text, setting_text
+
+    yield f"{result.verdict.upper()}  {result.summary}"
+    rows = [
+        (
+            setting_text(entry.params),
+            "winner" if entry == result.winner else entry.verdict,
+            estimate_text(entry.score) or None,
+            estimate_text(entry.difference, signed=True) or None,
+            entry.compute and (round(entry.compute) if entry.compute >= 10 else entry.compute),
+        )
+        for entry in result.held_out
+    ]
+    heading = ("on fresh seeds", "", result.score_name, "minus default", result.compute_unit)
+    yield from columns([heading, *rows], "  ") if rows else ()
+    yield from (f"  warning: {warning}" for warning in result.warnings)
+    best = "the winner" if result.winner else "the default"
+    if result.experiment:
+        yield f"  train {best}: rlharness run {shlex.quote(_short(result.experiment))}"
+    if result.best_command:
+        yield f"  {best}: {result.best_command}"
+    if result.report:
+        yield f"  report: {_short(result.report)}"
+
+
+def _short(path: Path) -> str:
+    here = Path.cwd().resolve()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -1,0 +1,197 @@
+"""A study from start to end: validate, search, test on fresh seeds, and report."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rlharness_core.errors import UsageError
+from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.progress import Progress, note
+from rlharness_core.project import project_root
+from rlharness_core.running.code import CodeBundle
+from rlharness_core.running.processes import WorkerLostError
+from rlharness_core.running.runner import Runner
+from rlharness_core.running.shipping import named_files, place_of, project_bundle
+from rlharness_core.stats.text import count
+from rlharness_core.study_result import HeldOut, StudyResult, Trial
+from rlharness_core.tracking.store import open_store
+from rlharness_studies import winner
+from rlharness_studies.batches import Launcher
+from rlharness_studies.commands import prepare_command
+from rlharness_studies.database import database_url, public_url
+from rlharness_studies.definition import Prepared, Study
+from rlharness_studies.experiments import prepare_experiment
+from rlharness_studies.held_out import held_out_entries, run_held_out
+from rlharness_studies.optuna_study import StoredStudy, importances, open_study
+from rlharness_studies.outputs import write_outputs
+from rlharness_studies.scoring import GRADIENT_STEPS, SECONDS, Measured
+from rlharness_studies.search import Search
+from rlharness_studies.space import Range
+from rlharness_studies.statistics import noise_share
+
+
+def run_study(
+    study: Study,
+    *,
+    command: str,
+    out: Path | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    retry_failed: bool = False,
+) -> StudyResult:
+    """Run whatever of the study is still to do. `command` is how the user would repeat it."""
+    with Runner(None, jobs=jobs, cluster=cluster) as runner:
+        prepared = _prepare(study, runner, local=cluster is None)
+        study, url = prepared.study, database_url(study.storage)
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        with open_study(url, study) as stored:
+            runner.store = store = open_store()
+            origin, code_warnings = _origin(prepared, stored)
+            code = _command_bundle(study) if cluster and study.command else None
+            launcher = Launcher(study, runner, store, origin, code)
+            search = Search(study, stored, retry_failed=retry_failed)
+            note(_plan(study, search.trials))
+            with Progress("search", search.runs_left, "runs") as progress:
+                trials = search.run(launcher, progress)
+            finalists = winner.choose_finalists(
+                trials,
+                prepared.default,
+                study.finalists,
+                study.objective.sign,
+                by_front=study.objective.with_compute,
+            )
+            fresh: list[Measured] = []
+            if any(trial.state == "complete" for trial in trials):
+                fresh = run_held_out(
+                    prepared, finalists, stored, launcher, retry_failed=retry_failed
+                )
+            result = _conclude(prepared, trials, finalists, fresh, search.compute_unit)
+            warnings = (*prepared.warnings, *code_warnings, *result.warnings)
+            result = replace(result, warnings=warnings, command=command, storage=public_url(url))
+            return write_outputs(result, prepared, out, store, stored)
+
+
+def _prepare(study: Study, runner: Runner, *, local: bool) -> Prepared:
+    if (experiment := study.experiment) is None:
+        return prepare_command(study, local=local)
+    try:
+        inspected = runner.inspect(experiment)
+        checked = runner.submit_call(prepare_experiment, study, experiment, beside=experiment)
+        inspection, prepared = inspected.result(), checked.result()
+    except WorkerLostError as error:
+        raise UsageError(f"cannot load {experiment.trainer}: {error}") from None
+    for line in inspection.resolved.notes:
+        note(f"note: {line}")
+    return replace(prepared, code={name: file.digest for name, file in inspection.sources.items()})
+
+
+def _origin(prepared: Prepared, stored: StoredStudy) -> tuple[str, list[str]]:
+    """A tag for the runs of this study on this code, and a warning if it began on other code."""
+    start = stored.get("start") or {"id": uuid.uuid4().hex, "code": prepared.code}
+    stored.put("start", start)
+    changed = {
+        name: digest
+        for name, digest in prepared.code.items()
+        if start["code"].get(name, digest) != digest
+    }
+    identity = json.dumps([start["id"], changed], sort_keys=True)
+    warning = (
+        f"{', '.join(changed)} changed since the study began, and finished trials are not run "
+        "again; for a study of today's code alone, give a new --name"
+    )
+    return hashlib.sha256(identity.encode()).hexdigest()[:32], [warning] if changed else []
+
+
+def _command_bundle(study: Study) -> CodeBundle:
+    project = project_root()
+    place = place_of(project, Path.cwd().resolve(), None)
+    values = [part.extremes for part in study.space.values()]
+    named = named_files([study.command, study.settings, values], project, place)
+    return project_bundle(project, place, named)
+
+
+def _plan(study: Study, stored: Sequence[Trial]) -> str:
+    done = sum(trial.state != "running" for trial in stored)
+    exhausted = " (every setting in the space)" if study.trials < (study.most_trials or 0) else ""
+    return (
+        f"{study.name}: {count(study.trials, f'{study.sampler} trial')}{exhausted} on seeds "
+        f"{format_seeds(study.seeds)}, then the best and the default on "
+        f"{format_seeds(study.held_out_seeds)}{f'; {done} already done' if done else ''}"
+    )
+
+
+def _conclude(
+    prepared: Prepared,
+    trials: Sequence[Trial],
+    finalists: Sequence[Trial],
+    fresh: Sequence[Measured],
+    compute_unit: str | None,
+) -> StudyResult:
+    study, objective = prepared.study, prepared.study.objective
+    complete = [trial for trial in trials if trial.state == "complete"]
+    held_out: tuple[HeldOut, ...] = ()
+    best, error, warnings = None, None, list[str]()
+    if complete:
+        entries, warnings = held_out_entries(prepared, trials, finalists, fresh)
+        held_out, best = winner.judge(entries, objective.sign)
+        if held_out[0].error:
+            error = f"The default failed, so nothing can be said to beat it: {_line(held_out[0])}"
+    else:
+        error = f"No trial completed. The last one failed with: {_line(trials[-1])}"
+    return StudyResult(
+        name=study.name,
+        summary=error or winner.summarise(held_out, best, objective.sign, objective.name),
+        trials=tuple(trials),
+        held_out=held_out,
+        winner=best,
+        error=error,
+        seeds=study.seeds,
+        held_out_seeds=study.held_out_seeds,
+        space={
+            key: str(part) if isinstance(part, Range) and study.sampler != "grid" else part.values
+            for key, part in study.space.items()
+        },
+        log_keys=tuple(
+            k for k, part in study.space.items() if isinstance(part, Range) and part.log
+        ),
+        sampler=study.sampler,
+        settings=_shared(study),
+        score_name=objective.name,
+        lower_is_better=objective.lower_is_better,
+        compute_unit=compute_unit or GRADIENT_STEPS,
+        pareto_front=tuple(trial.number for trial in winner.front_of(trials, objective.sign)),
+        importances=importances(study.space, [trial for trial in trials if trial.score]),
+        noise_share=noise_share([trial.scores for trial in complete]),
+        warnings=(*warnings, *_doubts(study, trials, held_out, compute_unit)),
+    )
+
+
+def _shared(study: Study) -> dict[str, object]:
+    what = {"trainer": study.experiment.trainer} if study.experiment else {"command": study.command}
+    return {
+        **what,
+        **{key: value for key, value in study.settings.items() if key not in study.space},
+    }
+
+
+def _doubts(
+    study: Study, trials: Sequence[Trial], held_out: Sequence[HeldOut], compute_unit: str | None
+) -> Iterator[str]:
+    latest = {json.dumps(trial.params, sort_keys=True): trial for trial in trials}.values()
+    if failed := sum(bool(entry.error) for entry in (*latest, *held_out)):
+        yield f"{count(failed, 'setting')} failed; once the cause is fixed, add --retry-failed"
+    scored = [entry.scores for entry in (*trials, *held_out) if len(entry.scores) > 1]
+    if len({scores[0] for scores in scored}) == 1 and all(len(set(s)) == 1 for s in scored):
+        yield f"every run has the same {study.objective.name}, so it cannot tell settings apart"
+    elif scored and all(len(set(scores)) == 1 for scores in scored):
+        yield "no setting's score depends on the seed; check that the trainer uses it"
+    if study.objective.with_compute and compute_unit == SECONDS:
+        yield "compute is in seconds, which vary from run to run; log gradient_steps to count it"
+
+
+def _line(entry: Trial | HeldOut) -> str:
+    return (entry.error or "").partition("\n")[0]

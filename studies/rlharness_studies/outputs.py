@@ -1,0 +1,71 @@
+"""What a study leaves behind: its report, its best setting, and a record in MLflow."""
+
+import hashlib
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.experiments.loading import write_experiment
+from rlharness_core.project import project_root, state_dir
+from rlharness_core.running.commands import fill
+from rlharness_core.running.shipping import place_of
+from rlharness_core.study_result import StudyResult
+from rlharness_core.tracking.store import Store
+from rlharness_reports.study_report import study_page
+from rlharness_reports.writing import file_stem, write_every_format
+from rlharness_studies.definition import Prepared
+from rlharness_studies.optuna_study import StoredStudy
+
+BEST_FILE = "best.toml"
+
+
+def write_outputs(
+    result: StudyResult, prepared: Prepared, out: Path | None, store: Store, stored: StoredStudy
+) -> StudyResult:
+    """Write the files into `out`, or the project's state folder, and add their paths."""
+    study = prepared.study
+    folder = (out or state_dir() / "studies" / _folder_name(study.name)).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    best = result.winner.params if result.winner else prepared.default_overrides
+    files = {}
+    if study.experiment and not result.error:
+        experiment = replace(study.experiment.with_settings(best), name=f"{study.name}-best")
+        files[BEST_FILE] = path = _best_path(experiment, prepared, folder)
+        write_experiment(experiment, path)
+        comment = " ".join(filter(str.isprintable, result.summary.split()))
+        heading = f"# The {'winner' if result.winner else 'default'} of a study. {comment}\n"
+        path.write_text(heading + path.read_text("utf-8"), "utf-8")
+        result = replace(result, experiment=path)
+    elif not result.error:
+        words = fill(study.command, {**study.settings, **best})
+        result = replace(result, best_command=shlex.join(words))
+    files |= write_every_format(study_page(result), folder)
+
+    # A study that is only run again to see its answer gets no second record.
+    digest = hashlib.sha256(files["report.csv"].read_bytes()).hexdigest()
+    record = stored.get("record") or {}
+    if record.get("digest") != digest or not store.lookup(record["run_id"]):
+        params = {"storage": result.storage, "summary": result.summary, **result.space}
+        tags = {"rlharness.verdict": result.verdict}
+        run_id = store.save_record("study", study.name, params=params, tags=tags, files=files)
+        stored.put("record", record := {"digest": digest, "run_id": run_id})
+    return replace(result, report=files["report.html"], run_id=record["run_id"])
+
+
+def _folder_name(name: str) -> str:
+    stem = file_stem(name)
+    return name if stem == name else f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _best_path(experiment: Experiment, prepared: Prepared, folder: Path) -> Path:
+    """In `folder`, unless the trainer can be imported only from beside the study's file."""
+    home, project, start = experiment.folder, project_root(), Path.cwd().resolve()
+    anyway = [project / name for name in place_of(project, start, None).import_folders]
+    packages = {module.partition(".")[0] for module in prepared.code}
+    if home is None or home in anyway:
+        return folder / BEST_FILE
+    beside = any((home / name).is_dir() or (home / f"{name}.py").is_file() for name in packages)
+    return (
+        home / f"{_folder_name(prepared.study.name)}-{BEST_FILE}" if beside else folder / BEST_FILE
+    )

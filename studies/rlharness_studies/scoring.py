@@ -1,0 +1,108 @@
+"""From the runs of one setting to its scores and its cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunHistory
+from rlharness_core.logs import names
+from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
+from rlharness_studies.definition import Objective
+
+GRADIENT_STEPS, SECONDS = "gradient steps", "seconds"
+_COUNTERS = (
+    ("actor_gradient_steps", "critic_gradient_steps"),
+    ("gradient_steps",),
+    ("optimizer_steps",),
+)
+"""Metrics that count gradient steps so far. The first set that a run has logged is summed."""
+
+
+@dataclass(frozen=True)
+class SeedRun:
+    """How one seed ended."""
+
+    history: RunHistory
+    seconds: float = 0.0
+    optimizer_steps: float | None = None
+    """As counted or planned from outside the trainer's metrics."""
+    error: str | None = None
+    """A crash: one line, then its traceback or output."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One setting on some seeds."""
+
+    scores: tuple[float | None, ...] = ()
+    """None for a seed that diverged. Empty after any other error."""
+    run_ids: tuple[str, ...] = ()
+    compute: float | None = None
+    compute_unit: str | None = None
+    error: str | None = None
+
+    @property
+    def sound_scores(self) -> tuple[float, ...]:
+        return tuple(score for score in self.scores if score is not None)
+
+
+def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
+    """Score every seed. One without a score is an error, and is never just left out."""
+    run_ids = tuple(run.history.run_id for run in runs if run.history.run_id)
+    scores = []
+    for run in runs:
+        curve, seed = _scored_curve(run.history, objective), run.history.seed
+        if run.error:
+            return Measured(run_ids=run_ids, error=f"seed {seed}: {run.error}")
+        if run.history.status == "diverged":
+            scores.append(None)
+        elif curve is None:
+            return Measured(run_ids=run_ids, error=f"seed {seed} {_silence(run, objective)}")
+        else:
+            scores.append(None if has_diverged(curve) else _score(curve, run.history, objective))
+    steps = [count for run in runs if (count := _gradient_steps(run)) is not None]
+    counted = len(steps) == len(runs)
+    diverged = [str(r.history.seed) for r, score in zip(runs, scores, strict=True) if score is None]
+    return Measured(
+        tuple(scores),
+        run_ids,
+        fmean(steps if counted else [run.seconds for run in runs]),
+        GRADIENT_STEPS if counted else SECONDS,
+        f"seed {', '.join(diverged)} diverged to NaN or infinity" if diverged else None,
+    )
+
+
+def _scored_curve(history: RunHistory, objective: Objective) -> Curve | None:
+    curves = {name: curve for name, curve in history.curves.items() if curve.values.size}
+    if objective.metric:
+        name = names.find([objective.metric], curves)
+        return curves[name] if name else None
+    training, evaluated = curves.get(EPISODE_RETURN), curves.get(EVAL_RETURN)
+    if objective.summary == "return":
+        return evaluated or training
+    return training or (evaluated if evaluated and evaluated.values.size > 1 else None)
+
+
+def _score(curve: Curve, history: RunHistory, objective: Objective) -> float:
+    if objective.summary == "auc":
+        # To the run's end, which may be well after its last episode's.
+        ends = (int(other.env_steps.max(initial=0)) for other in history.curves.values())
+        return area_under_curve(curve, max(ends))
+    if curve is history.curves.get(EVAL_RETURN):
+        return float(finite_part(curve).values[-1])
+    return final_return(curve)
+
+
+def _gradient_steps(run: SeedRun) -> float | None:
+    for counters in _COUNTERS:
+        curves = [finite_part(c) for name, c in run.history.curves.items() if name in counters]
+        if len(curves) == len(counters) and all(curve.values.size for curve in curves):
+            return sum(float(curve.values[-1]) for curve in curves)
+    return run.optimizer_steps
+
+
+def _silence(run: SeedRun, objective: Objective) -> str:
+    wanted = objective.metric or f"{EPISODE_RETURN}, so it has no {objective.name}"
+    if logged := ", ".join(sorted(run.history.curves)):
+        return f"logged no {wanted}; set the study's metric to one of {logged}"
+    return f"logged no {wanted}; have it write a CSV, JSON Lines or TensorBoard log under {{out}}"

@@ -1,0 +1,131 @@
+"""Run a study's trials, several at a time.
+
+Nothing here depends on the order in which results arrive. So a study has the same trials with any
+number of workers, and across any interruption.
+"""
+
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rlharness_core.progress import Progress, note
+from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.study_result import Trial, estimate_text, setting_text
+from rlharness_studies.batches import Batch, Launcher, first_done
+from rlharness_studies.definition import Study
+from rlharness_studies.optuna_study import StoredStudy, suggestions
+from rlharness_studies.space import grid
+from rlharness_studies.statistics import should_prune
+
+
+class Search:
+    """Takes a stored study from wherever it stands to its last trial."""
+
+    def __init__(self, study: Study, stored: StoredStudy, *, retry_failed: bool = False) -> None:
+        self._study, self._stored = study, stored
+        self._cells = grid(study.space) if study.sampler == "grid" else []
+        self.trials = stored.trials()
+        self._tried = {_identity(trial.params) for trial in self.trials}
+        latest = {_identity(trial.params): trial for trial in self.trials}.values()
+        self._retries = [t.params for t in latest if retry_failed and t.state == "failed"]
+        self._running: dict[int, Batch] = {}
+        self.compute_unit: str | None = stored.get("compute_unit")
+
+    @property
+    def runs_left(self) -> int:
+        """At most this many runs, if no trial is pruned."""
+        new = max(self._study.trials - len(self._tried), 0) + len(self._retries)
+        begun = [len(trial.scores) for trial in self.trials if trial.state == "running"]
+        return (new + len(begun)) * len(self._study.seeds) - sum(begun)
+
+    def run(self, launcher: Launcher, progress: Progress) -> tuple[Trial, ...]:
+        while True:
+            self._fill(launcher, progress)
+            if not self._running:
+                return tuple(self.trials)
+            index = first_done(self._running)
+            self._record(index, self._running.pop(index), progress)
+
+    def _fill(self, launcher: Launcher, progress: Progress) -> None:
+        """Give the workers the next seeds of begun trials first, and then new trials."""
+        for index in itertools.count():
+            if len(self._running) >= launcher.capacity:
+                return
+            if index == len(self.trials) and not self._add_trial():
+                return
+            if self.trials[index].state == "running" and index not in self._running:
+                self._advance(index, launcher, progress)
+
+    def _add_trial(self) -> bool:
+        params = self._retries.pop(0) if self._retries else self._next_params()
+        if params is not None:
+            self.trials.append(self._stored.start(params))
+            self._tried.add(_identity(params))
+        return params is not None
+
+    def _next_params(self) -> Mapping[str, Any] | None:
+        """A setting that is new, or None if there is none or TPE needs a result first."""
+        study = self._study
+        if len(self._tried) >= study.trials:
+            return None
+        history = None
+        if study.sampler == "tpe":
+            known = max(len(self.trials) - study.parallel_trials + 1, 0)
+            if any(trial.state == "running" for trial in self.trials[:known]):
+                return None
+            # The latest trials count as running even if they have ended, which is a matter of luck.
+            unknown = [Trial(t.number, t.params, "running") for t in self.trials[known:]]
+            history = self.trials[:known] + unknown
+        seed = (study.sampler_seed, len(self._tried))
+        offers = self._cells or suggestions(study.space, study.objective, history, seed)
+        return next(params for params in offers if _identity(params) not in self._tried)
+
+    def _advance(self, index: int, launcher: Launcher, progress: Progress) -> None:
+        trial, seeds, first = self.trials[index], self._study.seeds, self._study.first_seeds
+        done = len(trial.scores)
+        if trial.error or done == len(seeds):  # Only the state was still to be stored.
+            self._store(index, replace(trial, state="failed" if trial.error else "complete"))
+            return
+        if done:
+            earlier = self.trials[:index]
+            if any(other.state == "running" and not other.scores for other in earlier):
+                return
+            gains = [self._study.gains(other.scores[:first]) for other in earlier if other.scores]
+            if should_prune(self._study.gains(trial.scores), gains):
+                self._store(index, replace(trial, state="pruned"))
+                progress.advance(len(seeds) - done)
+                return
+        next_seeds = seeds[done:] if done else seeds[:first]
+        self._running[index] = launcher.launch(
+            trial.params, next_seeds, f"trial-{trial.number}", progress
+        )
+
+    def _record(self, index: int, batch: Batch, progress: Progress) -> None:
+        before, found = self.trials[index], batch.collect()
+        trial = replace(before, run_ids=before.run_ids + found.run_ids)
+        if found.error:
+            self._store(index, replace(trial, state="failed", score=None, error=found.error))
+            progress.advance(len(self._study.seeds) - len(before.scores) - len(batch.seeds))
+            return
+        if found.compute_unit != self.compute_unit:
+            self.compute_unit = found.compute_unit
+            self._stored.put("compute_unit", self.compute_unit)
+        scores, compute = before.scores + found.sound_scores, found.compute
+        if compute is not None and before.compute is not None:
+            compute += (before.compute - compute) * len(before.scores) / len(scores)
+        trial = replace(trial, scores=scores, score=mean_interval(scores), compute=compute)
+        finished = len(scores) == len(self._study.seeds)
+        self._store(index, replace(trial, state="complete") if finished else trial)
+
+    def _store(self, index: int, trial: Trial) -> None:
+        self._stored.save(trial)
+        self.trials[index] = trial
+        if trial.state != "running":
+            outcome = trial.error.partition("\n")[0] if trial.error else estimate_text(trial.score)
+            note(f"trial {trial.number} {trial.state}  {setting_text(trial.params)}  {outcome}")
+
+
+def _identity(params: Mapping[str, Any]) -> str:
+    return json.dumps(params, sort_keys=True)
