@@ -1,0 +1,184 @@
+import contextlib
+import json
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rlharness_core.errors import UsageError
+from rlharness_core.histories import Curve, Provenance, RunHistory
+from rlharness_core.tracking import layout
+from rlharness_core.tracking.store import StoreError, open_store
+from rlharness_core.tracking.tracker import Point, import_mlflow, mlflow_key
+
+AWKWARD_NAME = "it's \"a\" `name` % _ é' OR '1'='1"
+
+
+def curve(*values):
+    return Curve(np.arange(1, len(values) + 1) * 10, np.array(values, float))
+
+
+def history(**curves):
+    return RunHistory("one", curves or {"episode_return": curve(1, 2)})
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return open_store(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="module")
+def client(store):
+    return import_mlflow().MlflowClient(store.tracker.uri)
+
+
+def test_a_history_comes_back_whole_under_any_name(store):
+    curves = {
+        "loss[a=1],@%+": curve(float("nan"), float("inf"), -0.0),
+        "../é//": curve(*range(5000)),
+        "empty": curve(),
+    }
+    made = Provenance("abc", "diff", {"torch": "2"}, {"cpu": "x"})
+    config = {"a(b)": "x" * 7000, "nested": {"n": 1}}
+    saved = RunHistory("<b>", curves, "diverged", "Env-v0", 7, None, config, made)
+    run_id = store.save_history(saved, group=AWKWARD_NAME, tags={"source": AWKWARD_NAME})
+    store.save_history(history(), group="other", tags={"source": "it's another"})
+
+    (loaded,) = store.load_group(AWKWARD_NAME).runs
+
+    assert (loaded.label, loaded.status, loaded.env, loaded.seed) == (
+        "<b>",
+        "diverged",
+        "Env-v0",
+        7,
+    )
+    assert (loaded.run_id, loaded.config, loaded.provenance) == (run_id, config, made)
+    for name, expected in curves.items():
+        assert loaded.curves[name].values.tobytes() == expected.values.tobytes()
+        assert loaded.curves[name].env_steps.tolist() == expected.env_steps.tolist()
+    assert [run.run_id for run in store.find({"source": AWKWARD_NAME})] == [run_id]
+    assert store.load_group(run_id[:10]).runs[0].run_id == run_id
+
+
+def test_names_that_mlflow_refuses_stay_distinct():
+    keys = [mlflow_key(name) for name in ("a_b", "a=b", "a+b", "", "x" * 300, "x" * 301)]
+    assert keys[0] == "a_b"
+    assert len(set(keys)) == 6
+
+
+def test_a_record_gives_its_files_back(store, tmp_path):
+    (tmp_path / "f").write_bytes(b"\x89PNG")
+    files = {"report.md": tmp_path / "f", "report_files/a.png": tmp_path / "f"}
+    run_id = store.save_record("check", "my check", params={"seeds": [1]}, files=files)
+    record = store.find_record("my check")
+    assert (record.run_id, record.kind, record.params) == (run_id, "check", {"seeds": "[1]"})
+    assert store.read_files(record) == dict.fromkeys(files, b"\x89PNG")
+    assert store.find_record("0" * 32) is None
+    with pytest.raises(UsageError, match="is a check"):
+        store.load_group(run_id)
+    with pytest.raises(UsageError, match="did you mean my check"):
+        store.load_group("my chek")
+
+
+def test_a_record_that_was_not_saved_whole_is_never_found(store, client, tmp_path):
+    with pytest.raises(StoreError):
+        store.save_record("study", "half", files={"report.html": tmp_path / "missing"})
+    assert store.lookup("half") == []
+    store.settle_abandoned()
+    assert not client.search_runs([client.get_experiment_by_name("rlharness study").experiment_id])
+
+
+def test_what_others_logged_is_a_group(store, client, tmp_path):
+    experiment = client.create_experiment("theirs", str(tmp_path))
+    client.create_run(experiment, run_name="a parent without metrics")
+    run_id = client.create_run(experiment, run_name="their run").info.run_id
+    client.log_param(run_id, "env_id", "CartPole-v1")
+    for moment, (step, value) in enumerate([(10, 1), (20, 9), (30, 9), (20, 2), (30, np.inf)]):
+        client.log_metric(run_id, "rollout/ep_rew_mean", value, timestamp=moment + 1, step=step)
+    client.set_terminated(run_id)
+    for name in ("theirs", "their run", run_id):
+        (run,) = store.load_group(name).runs
+        assert (run.env, run.status) == ("CartPole-v1", "finished")
+        assert run.curves["episode_return"].values.tolist() == [1, 2, np.inf]
+
+
+def test_a_deleted_experiment_does_not_block_its_name(store, client):
+    store.save_history(history(), group="twice")
+    client.delete_experiment(client.get_experiment_by_name("twice").experiment_id)
+    again = open_store(store.project)
+    run_id = again.save_history(history(), group="twice")
+    assert [run.run_id for run in again.load_group("twice").runs] == [run_id]
+
+
+def test_a_run_of_another_machine_that_has_gone_silent_is_not_running(store):
+    for name, silent_seconds in (("alive", 10), ("silent", 10_000)):
+        tags = {layout.KIND: "run", layout.HEARTBEAT: str(time.time() - silent_seconds)}
+        store.tracker.create_run("team", name, tags)
+    assert [store.lookup(name)[0].status for name in ("alive", "silent")] == [
+        "running",
+        "interrupted",
+    ]
+
+
+def test_what_a_newer_release_stored_is_refused(store, client):
+    run_id = store.save_history(history(), group="future")
+    manifest = Path(store.file_location(run_id, "run.json"))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
+    with pytest.raises(UsageError, match="version 2.*upgrade rlharness"):
+        store.load_group("future")
+    client.set_tag(run_id, layout.VERSION, "2")
+    with pytest.raises(UsageError, match="newer rlharness"):
+        store.load_group("future")
+
+
+@pytest.mark.parametrize("new_name", ["moved", "a b%20c#d?e é"])
+def test_a_moved_project_keeps_its_files(tmp_path, new_name):
+    (tmp_path / "first").mkdir()
+    open_store(tmp_path / "first").save_history(history(), group="g")
+    moved = (tmp_path / "first").rename(tmp_path / new_name)
+    store = open_store(moved)
+    run_id = store.save_history(history(), group="g")
+    assert [run.curves["episode_return"].values.tolist() for run in store.load_group("g").runs] == [
+        [1, 2]
+    ] * 2
+    assert Path(store.file_location(run_id, "history.npz")).is_file()
+    assert len(list(moved.glob(".rlharness/artifacts/*/artifacts/history.npz"))) == 2
+    assert list(tmp_path.iterdir()) == [moved]
+
+
+def test_a_store_that_was_deleted_starts_afresh_in_the_same_process(tmp_path):
+    open_store(tmp_path).save_history(history(), group="g")
+    shutil.rmtree(tmp_path / ".rlharness")
+    assert open_store(tmp_path).find() == []
+
+
+def test_a_damaged_database_is_named_and_left_alone(tmp_path):
+    (tmp_path / ".rlharness").mkdir()
+    (tmp_path / ".rlharness/mlflow.db").write_text("not a database" * 100)
+    with pytest.raises(StoreError, match="mlflow.db.*not a database"):
+        open_store(tmp_path)
+    assert (tmp_path / ".rlharness/mlflow.db").read_text() == "not a database" * 100
+
+
+def test_a_database_of_a_newer_mlflow_is_refused_and_left_alone(store, tmp_path):
+    (tmp_path / ".rlharness").mkdir()
+    path = shutil.copy(store.project / ".rlharness/mlflow.db", tmp_path / ".rlharness")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'future'")
+    before = Path(path).read_bytes()
+    with pytest.raises(StoreError, match="newer MLflow"):
+        open_store(tmp_path)
+    assert Path(path).read_bytes() == before
+
+
+def test_thinning_does_not_depend_on_when_it_is_done():
+    whole = Curve(np.arange(10, 1001, 10), np.arange(100.0))
+    begun = Curve(whole.env_steps[:60], whole.values[:60])
+    at_once = layout.thinned({"kl": whole}, 1010, 4, complete=True, logged_until={})
+    first = layout.thinned({"kl": begun}, 1010, 4, complete=False, logged_until={})
+    rest = layout.thinned({"kl": whole}, 1010, 4, complete=True, logged_until={"kl": 510})
+    assert at_once == first + rest
+    assert at_once == [Point("kl", step, step / 10 - 1) for step in (10, 260, 510, 760, 1000)]
