@@ -1,7 +1,7 @@
 """Search a repository's history for the first commit that fails a check. Nothing is checked out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlharness_core.git import git
@@ -16,6 +16,7 @@ class Culprit:
 
     base: str
     """The commit that the candidates were checked against."""
+    last_passing: str
     candidates: tuple[str, ...]
     """Oldest first. The last one fails; any before it could not be judged."""
     merged_by: str | None = None
@@ -67,13 +68,12 @@ def find_culprit(repository: Path, good: str, bad: str, judge: Judge) -> Culprit
     line = line_of_descent(repository, good, bad)
     places = first_failing(len(line), lambda place: judge(good, line[place]))
     candidates = tuple(line[place] for place in places)
+    before = [good, *line][places.start]
     if len(candidates) == 1:
-        before = [good, *line][places.start]
         for fork, tip in _merged_branches(repository, candidates[0], before):
             if judge(fork, tip) is False:
-                inner = find_culprit(repository, fork, tip, judge)
-                return Culprit(inner.base, inner.candidates, merged_by=candidates[0])
-    return Culprit(good, candidates)
+                return replace(find_culprit(repository, fork, tip, judge), merged_by=candidates[0])
+    return Culprit(good, before, candidates)
 
 
 def _merged_branches(repository: Path, commit: str, before: str) -> Sequence[tuple[str, str]]:

@@ -48,7 +48,7 @@ def merge(folder, *words):
 def test_a_branch_that_forked_before_good_is_searched_from_its_fork(tmp_path):
     fork = commit(tmp_path, {"trainer": "1"})
     git(tmp_path, "switch", "-qc", "feature")
-    commit(tmp_path, {"notes": "harmless, but without what good has"})
+    before = commit(tmp_path, {"notes": "harmless, but without what good has"})
     guilty = commit(tmp_path, {"trainer_part": "bug"})
     commit(tmp_path, {"notes": "harmless"})
     git(tmp_path, "switch", "-q", "main")
@@ -57,7 +57,7 @@ def test_a_branch_that_forked_before_good_is_searched_from_its_fork(tmp_path):
     merged = merge(tmp_path, "feature")
     bad = commit(tmp_path, {"readme": "b"})
 
-    assert search(tmp_path, good, bad) == Culprit(fork, (guilty,), merged_by=merged)
+    assert search(tmp_path, good, bad) == Culprit(fork, before, (guilty,), merged_by=merged)
 
 
 def test_a_merge_that_makes_the_difference_itself_is_blamed(tmp_path):
@@ -65,11 +65,11 @@ def test_a_merge_that_makes_the_difference_itself_is_blamed(tmp_path):
     git(tmp_path, "switch", "-qc", "feature")
     commit(tmp_path, {"notes": "harmless"})
     git(tmp_path, "switch", "-q", "main")
-    commit(tmp_path, {"readme": "a"})
+    before = commit(tmp_path, {"readme": "a"})
     merge(tmp_path, "--no-commit", "feature")
     merged = commit(tmp_path, {"trainer": "badly resolved"})
 
-    assert search(tmp_path, good, merged) == Culprit(good, (merged,))
+    assert search(tmp_path, good, merged) == Culprit(good, before, (merged,))
 
 
 def test_an_unrelated_history_is_blamed_as_a_whole(tmp_path):
@@ -79,7 +79,7 @@ def test_an_unrelated_history_is_blamed_as_a_whole(tmp_path):
     git(tmp_path, "switch", "-q", "main")
     merged = merge(tmp_path, "--allow-unrelated-histories", "vendored")
 
-    assert search(tmp_path, good, merged) == Culprit(good, (merged,))
+    assert search(tmp_path, good, merged) == Culprit(good, good, (merged,))
 
 
 def test_good_may_lie_on_a_merged_branch(tmp_path):
@@ -92,4 +92,4 @@ def test_good_may_lie_on_a_merged_branch(tmp_path):
 
     assert line_of_descent(tmp_path, good, merged) == [merged]
     assert line_of_descent(tmp_path, merged, good) == []
-    assert search(tmp_path, good, merged) == Culprit(root, (guilty,), merged_by=merged)
+    assert search(tmp_path, good, merged) == Culprit(root, root, (guilty,), merged_by=merged)
