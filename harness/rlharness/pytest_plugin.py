@@ -1,1 +1,110 @@
-"""Run rlharness checks from pytest."""
+"""Checks as tests: the `rlharness_check` fixture, and `pytest --rlharness` for the named checks.
+
+pytest loads this in every session wherever rlharness is installed, so whatever a check needs is
+imported only when one runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+import rlharness
+
+if TYPE_CHECKING:
+    from rlharness_core.checking.result import CheckResult
+
+_PROPERTY = "rlharness"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("rlharness", "checks of what a change does to training")
+    group.addoption(
+        "--rlharness",
+        action="store_true",
+        help="also run each check under [tool.rlharness.checks] as a test",
+    )
+    group.addoption("--rlharness-base", metavar="REV", help="the revision to compare with (HEAD)")
+    group.addoption("--rlharness-head", metavar="REV", help="the one to judge (the working tree)")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "rlharness: a named check, or a test with rlharness_check")
+
+
+@pytest.fixture
+def rlharness_check(request: pytest.FixtureRequest) -> Callable[..., CheckResult]:
+    """`rlharness.check` from pytest's root folder. It fails the test unless the check passes."""
+
+    def check(experiment: str | Path | None = None, **options: Any) -> CheckResult:
+        __tracebackhide__ = True
+        return _run(request.node, experiment, options)
+
+    return check
+
+
+def _run(item: pytest.Item, experiment: str | Path | None, options: dict[str, Any]) -> CheckResult:
+    from rlharness_core.checking.text import check_text
+
+    revisions = {side: item.config.getoption(f"rlharness_{side}") for side in ("base", "head")}
+    given: dict[str, Any] = {"folder": item.config.rootpath, **revisions, **options}
+    try:
+        result = rlharness.check(experiment, **given)
+    except rlharness.UsageError as error:
+        raise pytest.fail.Exception(f"rlharness: {error}", pytrace=False) from None
+    # Unlike a list of our own, a property reaches the summary from xdist's workers too.
+    item.user_properties.append((_PROPERTY, check_text(result)))
+    if not result.passed:
+        pytest.fail(check_text(result), pytrace=False)
+    return result
+
+
+class _NamedCheck(pytest.Item):
+    def runtest(self) -> None:
+        _run(self, self.name, {})
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"check {self.name}"
+
+
+class _NamedChecks(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from rlharness_core.checking.options import named_checks
+
+        try:
+            names = list(named_checks(self.config.rootpath.resolve()))
+        except rlharness.UsageError as error:
+            raise self.CollectError(f"rlharness: {error}") from None
+        if not names:
+            raise self.CollectError(
+                "--rlharness found no check; add [tool.rlharness.checks.NAME] to pyproject.toml"
+            )
+        for name in names:
+            yield _NamedCheck.from_parent(self, name=name)
+
+
+# Before `-k` and `-m` choose among the items.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if session.config.getoption("rlharness"):
+        path = session.config.rootpath / "pyproject.toml"
+        items.extend(session.genitems(_NamedChecks.from_parent(session, path=path)))
+    for item in items:
+        if isinstance(item, _NamedCheck) or "rlharness_check" in getattr(item, "fixturenames", ()):
+            item.add_marker("rlharness")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Show the checks that passed: their warnings and the lines that never ran still matter."""
+    texts = [
+        f"{report.nodeid}: {text}"
+        for report in terminalreporter.stats.get("passed", [])
+        for name, text in getattr(report, "user_properties", ())
+        if name == _PROPERTY
+    ]
+    if texts:
+        terminalreporter.section("rlharness")
+        terminalreporter.write_line("\n".join(texts))

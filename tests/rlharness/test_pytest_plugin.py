@@ -1,0 +1,80 @@
+"""The plugin, in pytest sessions of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import commit
+
+SCRIPT = """
+import torch
+weight = torch.nn.Parameter(torch.ones(2))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+weight.square().sum().backward()
+optimizer.step()
+if weight.isnan().any():
+    print("diverged")
+"""
+NAMED = """
+[tool.rlharness.checks.sgd]
+command = "python train.py"
+[tool.rlharness.checks.other]
+command = "python other.py"
+"""
+TESTS = """
+def test_crashes(rlharness_check):
+    rlharness_check(command=["python", "-c", "raise SystemExit('no ' + 'data')"])
+
+def test_misspelled(rlharness_check):
+    rlharness_check("sgd", seed=1)
+
+def test_unrelated():
+    assert False
+"""
+
+
+def pytest_in(folder, *words):
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-rA", *words]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_session_that_does_not_use_it_imports_nothing_heavy(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(NAMED)
+    (tmp_path / "test_light.py").write_text(
+        "import sys\n"
+        "def test_light():\n"
+        "    assert 'rlharness.pytest_plugin' in sys.modules\n"
+        "    heavy = {'torch', 'numpy', 'pandas', 'mlflow', 'gymnasium', 'rlharness._api'}\n"
+        "    assert not heavy & set(sys.modules)\n"
+    )
+    done = pytest_in(tmp_path)
+    assert done.returncode == 0 and " 1 passed in" in done.stdout, done.stdout
+
+
+def test_named_checks_and_the_fixture(tmp_path):
+    files = {"pyproject.toml": NAMED, "train.py": SCRIPT, "tests/test_training.py": TESTS}
+    base = commit(tmp_path, files)
+    commit(tmp_path, {"train.py": SCRIPT.replace("diverged", "not a number")})
+
+    selection = ("-m", "rlharness", "-k", "not other", "--strict-markers")
+    done = pytest_in(tmp_path / "tests", "--rlharness", "--rlharness-base", base, *selection)
+
+    assert done.returncode == 1
+    assert "2 failed, 1 passed, 2 deselected" in done.stdout, done.stdout
+    assert "pyproject.toml::sgd: IDENTICAL" in done.stdout
+    assert "changed lines that never ran: train.py:8" in done.stdout
+    assert "ERROR  " in done.stdout and "no data" in done.stdout
+    assert "rlharness: a check has no option 'seed'" in done.stdout
+    assert "Traceback" not in done.stdout and "pytest_plugin.py" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("pyproject", "message"),
+    [("", "found no check"), ("[tool.rlharness]\nchecks = 1", "write each named check as a table")],
+)
+def test_no_named_check_is_no_pass(tmp_path, pyproject, message):
+    (tmp_path / "pyproject.toml").write_text(pyproject)
+    (tmp_path / "test_fine.py").write_text("def test_fine(): pass")
+    done = pytest_in(tmp_path, "--rlharness")
+    assert done.returncode == 2 and message in done.stdout, done.stdout
