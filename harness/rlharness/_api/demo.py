@@ -1,0 +1,103 @@
+"""`rlharness.demo`."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from rlharness._api.check import check
+from rlharness._api.report import report
+from rlharness._api.run import Runs, run
+from rlharness._demo.refactors import merge_the_end_flags, rename_and_comment
+from rlharness_core.checking.result import CheckResult
+from rlharness_core.errors import UsageError
+from rlharness_core.git import git
+from rlharness_core.progress import note
+
+_PRESET, _SEEDS = "ppo-cartpole", "0-3"
+# The user's own identity, hooks, signing and ignore rules have no part in a throwaway repository.
+_GIT_VARIABLES = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "rlharness demo"),
+    **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "demo@example.invalid"),
+}
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """`passed` says whether each part came out as it should."""
+
+    passed: bool
+    folder: Path
+    """The repository, with its store and reports."""
+    refactor: CheckResult
+    bug: CheckResult
+    training: Runs
+    report: Path | None
+    """Of the runs, if they all finished."""
+
+
+def demo(*, out: str | Path | None = None) -> DemoResult:
+    """Check a harmless refactor and one with a bug in a new git repository, then train PPO there.
+
+    While it runs, that repository is the process's current folder.
+
+    Args:
+        out: Where to make the repository; inside it, if it is not empty. By default a temporary
+            folder, which is left in place for its reports.
+    """
+    folder = _new_folder(out)
+    with contextlib.chdir(folder), _own_store():
+        note(f"a throwaway repository with a small trainer: {folder}")
+        git(folder, "init", "--quiet", "--template=", env=_GIT_VARIABLES)
+        source = (resources.files("rlharness._demo") / "train.py").read_text("utf-8")
+        _commit(folder, source, "Add a small actor-critic")
+        note("[1/3] checking a commit that renames variables and adds a comment")
+        refactor = _check_commit(folder, rename_and_comment, "Spell out the names")
+        note("[2/3] checking a commit that merges `terminated` and `truncated` into `done`")
+        bug = _check_commit(folder, merge_the_end_flags, "Merge the end flags into done")
+        note("[3/3] training PPO on CartPole")
+        training = run(_PRESET, seeds=_SEEDS)
+        trained = all(each.status == "finished" for each in training.runs)
+        page = report(_PRESET, out=folder / "report.html").report if trained else None
+    passed = trained and (refactor.verdict, bug.verdict) == ("identical", "changed")
+    return DemoResult(passed, folder, refactor, bug, training, page)
+
+
+def _new_folder(out: str | Path | None) -> Path:
+    parent = None if out is None else Path(out).expanduser().resolve()
+    if parent is not None:
+        if parent.exists() and not parent.is_dir():
+            raise UsageError(f"{out} is a file; give a folder for the demo's repository")
+        parent.mkdir(parents=True, exist_ok=True)
+        if not any(parent.iterdir()):
+            return parent
+    return Path(tempfile.mkdtemp(prefix="rlharness-demo-", dir=parent)).resolve()
+
+
+@contextlib.contextmanager
+def _own_store() -> Iterator[None]:
+    """Keep throwaway runs off a team's tracking server."""
+    uri = os.environ.pop("MLFLOW_TRACKING_URI", None)
+    try:
+        yield
+    finally:
+        if uri is not None:
+            os.environ["MLFLOW_TRACKING_URI"] = uri
+
+
+def _commit(folder: Path, source: str, subject: str) -> None:
+    (folder / "train.py").write_text(source, "utf-8")
+    git(folder, "add", "--force", "train.py", env=_GIT_VARIABLES)
+    git(folder, "commit", "--quiet", "--message", subject, env=_GIT_VARIABLES)
+
+
+def _check_commit(folder: Path, change: Callable[[str], str], subject: str) -> CheckResult:
+    _commit(folder, change((folder / "train.py").read_text("utf-8")), subject)
+    command = [sys.executable, "train.py", "--seed", "{seed}"]
+    return check(command=command, base="HEAD~1", head="HEAD", name=change.__name__)
