@@ -40,7 +40,7 @@ def verify_trainer(
     loaded = load_experiment(source, settings=settings)
     try:
         with Runner(None, jobs=1) as runner:
-            promises = runner.submit_call(try_promises, loaded, updates).result()
+            promises = runner.submit_call(try_promises, loaded, updates, beside=loaded).result()
     except WorkerLostError as error:
         promises = (Promise("runs", "broken", str(error)),)
     passed = all(promise.status != "broken" for promise in promises)

@@ -1,6 +1,5 @@
 """Test whether a trainer keeps the promises of the protocol, by training it a few times."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,8 +48,6 @@ class _SkippedError(Exception):
 
 def try_promises(experiment: Experiment, updates: int) -> tuple[Promise, ...]:
     """Test each promise in turn. This runs the trainer in the calling process."""
-    if experiment.folder and str(experiment.folder) not in sys.path:
-        sys.path.insert(1, str(experiment.folder))
     tests = _Tests(experiment, updates)
     first = _outcome("runs", tests.runs)
     others = {
