@@ -1,12 +1,14 @@
-"""Which metrics measure the machine rather than the training, and so never repeat."""
+"""Which metrics measure the machine rather than the training. Only the standard library."""
 
 import re
 
-_WORDS = {"second", "seconds", "sec", "secs", "ms", "time", "times", "elapsed", "duration"}
-_WORDS |= {"fps", "sps", "speed", "throughput", "runtime", "walltime", "timestamp", "latency"}
+_TIMING = re.compile(
+    r"(^|[^a-z])(seconds?|secs?|ms|s|fps|sps|speed|elapsed|duration|throughput|wall(time|clock)?"
+    r"|(run)?time(?!.?(limit|step|out)))([^a-z]|$)"
+)
 
 
 def is_timing(metric: str) -> bool:
-    """Whether one of the name's words is of time or speed. A time limit is no timing."""
-    words = re.findall("[a-z]+", re.sub("time.?(limit|out|step)", "", metric.lower()))
-    return not _WORDS.isdisjoint(words)
+    """Whether a metric's name says that it measures time, and so never repeats."""
+    *section, name = metric.lower().split("/")
+    return bool(_TIMING.search(name)) or section[:1] in (["timing"], ["perf"], ["speed"])
