@@ -90,7 +90,11 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
         for cell in cells if with_text else ():
             red, green, blue, alpha = image.to_rgba(means)[cell.row, cell.column]
             dark = alpha and 0.3 * red + 0.6 * green + 0.1 * blue < 0.5
-            style = {"color": "white" if dark else "black", "ha": "center", "va": "center"}
+            style: dict[str, Any] = {
+                "color": "white" if dark else "black",
+                "ha": "center",
+                "va": "center",
+            }
             size = min(10.5, 54 / max(len(rows), len(columns)))
             axes.text(cell.column, cell.row, _cell_text(cell), fontsize=size, **style)
         entries = [*_mark_diagonal(axes, keys, rows, columns)]
@@ -153,11 +157,10 @@ def _mark_diagonal(
     coupled = [value for value in rows if value in columns]
     if keys != (ACTOR_EPOCHS, CRITIC_EPOCHS) or not coupled:
         return
-    halo = [withStroke(linewidth=3.6, foreground="white")]
     for value in coupled:
         corner = columns.index(value) - 0.47, rows.index(value) - 0.47
         frame = Rectangle(corner, 0.94, 0.94, fill=False, edgecolor=plots.VERMILION, linewidth=2)
-        frame.set_path_effects(halo)
+        frame.set_path_effects([withStroke(linewidth=3.6, foreground="white")])
         axes.add_patch(frame)
     yield frame, "critic = actor"
 

@@ -24,6 +24,7 @@ from rlharness_reports.page import (
     Details,
     Facts,
     Heading,
+    Inline,
     Mono,
     Page,
     Table,
@@ -110,7 +111,7 @@ def _search(result: StudyResult) -> Iterator[Block]:
         if result.noise_share >= _MOSTLY_NOISE:
             text += " Their ranking and the importances say little: add seeds, or widen the space."
         yield Text(text)
-    columns = ["Trial", *map(Mono, result.space), "State", "Score", _unit(result)]
+    columns: list[Inline] = ["Trial", *map(Mono, result.space), "State", "Score", _unit(result)]
     rows: list[list[Cell]] = [
         [
             trial.number,

@@ -95,7 +95,7 @@ class Prepared:
     """A study that has been checked against its trainer or command."""
 
     study: Study
-    """With the trainer's own names and types in its space."""
+    """With the trainer's own names and types for its keys."""
     default: Mapping[str, Any]
     """The value of each searched key that a winner must beat."""
     default_overrides: Mapping[str, Any]

@@ -55,7 +55,8 @@ def run_study(
             launcher = Launcher(study, runner, store, origin, code)
             search = Search(study, stored, retry_failed=retry_failed)
             note(_plan(study, search.trials))
-            with Progress("search", search.runs_left, "runs") as progress:
+            fresh_runs = (study.finalists + 1) * len(study.held_out_seeds)
+            with Progress("study", search.runs_left + fresh_runs, "runs") as progress:
                 trials = search.run(launcher, progress)
             finalists = winner.choose_finalists(
                 trials,
@@ -182,9 +183,10 @@ def _doubts(
     study: Study, trials: Sequence[Trial], held_out: Sequence[HeldOut], compute_unit: str | None
 ) -> Iterator[str]:
     latest = {json.dumps(trial.params, sort_keys=True): trial for trial in trials}.values()
-    if failed := sum(bool(entry.error) for entry in (*latest, *held_out)):
+    entries: list[Trial | HeldOut] = [*latest, *held_out]
+    if failed := sum(bool(entry.error) for entry in entries):
         yield f"{count(failed, 'setting')} failed; once the cause is fixed, add --retry-failed"
-    scored = [entry.scores for entry in (*trials, *held_out) if len(entry.scores) > 1]
+    scored = [entry.scores for entry in entries if len(entry.scores) > 1]
     if len({scores[0] for scores in scored}) == 1 and all(len(set(s)) == 1 for s in scored):
         yield f"every run has the same {study.objective.name}, so it cannot tell settings apart"
     elif scored and all(len(set(scores)) == 1 for scores in scored):

@@ -20,6 +20,8 @@ def prepare_experiment(study: Study, experiment: Experiment) -> Prepared:
     resolved = resolve(experiment)
     config_class = config_class_of(import_object(experiment.trainer))
     aliases, types = getattr(config_class, "aliases", {}), field_types(config_class)
+    named = {aliases.get(key, key): value for key, value in experiment.settings.items()}
+    experiment = replace(experiment, settings=named, given_together=())
     space: dict[str, Choices | Range] = {}
     for written, dimension in study.space.items():
         key = aliases.get(written, written)
@@ -38,7 +40,7 @@ def prepare_experiment(study: Study, experiment: Experiment) -> Prepared:
     default = {key: _entry(settings, key) for key in space}
     warnings = ["this trainer does not repeat itself, so neither will the study"]
     return Prepared(
-        replace(study, space=space),
+        replace(study, space=space, experiment=experiment, settings=named),
         default,
         overrides,
         code={},

@@ -15,6 +15,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from sqlalchemy.engine import URL
 
@@ -56,7 +57,7 @@ class StoredStudy:
         name, stored = self._study.study_name, self.get("rlharness")
         rename = "give this study another name with --name"
         if stored is None:
-            directions = [direction.name.lower() for direction in self._study.directions]
+            directions = self._study.directions
             if self._storage.get_n_trials(self._id) or directions != _directions(self._objective):
                 raise UsageError(f"another program made an Optuna study named {name!r}; {rename}")
             self.put("rlharness", {**stamp("study", FORMAT_VERSION), "definition": definition})
@@ -190,9 +191,9 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     return {key: float(share) for key, share in shares.items() if math.isfinite(share)}
 
 
-def _directions(objective: Objective) -> list[str]:
-    first = "minimize" if objective.lower_is_better else "maximize"
-    return [first, "minimize"] if objective.with_compute else [first]
+def _directions(objective: Objective) -> list[StudyDirection]:
+    first = StudyDirection.MINIMIZE if objective.lower_is_better else StudyDirection.MAXIMIZE
+    return [first, StudyDirection.MINIMIZE] if objective.with_compute else [first]
 
 
 def _values(objective: Objective, trial: Trial) -> list[float]:

@@ -49,7 +49,7 @@ class Measured:
 def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
     """Score every seed. One without a score is an error, and is never just left out."""
     run_ids = tuple(run.history.run_id for run in runs if run.history.run_id)
-    scores = []
+    scores: list[float | None] = []
     for run in runs:
         curve, seed = _scored_curve(run.history, objective), run.history.seed
         if run.error:

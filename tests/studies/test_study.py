@@ -76,7 +76,8 @@ def cells(trials):
 
 
 def test_a_grid_with_a_crash_from_its_first_trial_to_its_winners_run():
-    table = {**SMALL, "name": "grid", "space": EPOCHS, "settings": {"fault": "crash"}}
+    settings = {"fault": "crash", "n_epochs": 2}
+    table = {**SMALL, "name": "grid", "space": EPOCHS, "settings": settings}
     result = rlharness.study(table, jobs=2)
     assert cells(result.trials) == list(product((1, 2), repeat=2))
     assert [trial.state for trial in result.trials] == [
@@ -205,6 +206,27 @@ def test_a_study_without_a_complete_trial_exits_2(capfd):
     Path("hopeless.yaml").write_text(json.dumps({**COMMAND_STUDY, "space": {"w": ["wrong"]}}))
     assert main(["study", "hopeless.yaml", "--seeds", "0", "--set", "critic_epochs=2"]) == 2
     assert capfd.readouterr().out.startswith("ERROR  No trial completed")
+
+
+def test_a_cluster_gives_the_same_trials():
+    from distributed import LocalCluster
+
+    space = {"rate": {"low": 0, "high": 1}}
+    tables = {
+        "drawn": {**SMALL, "space": space, "sampler": "random", "trials": 2},
+        "called": {**COMMAND_STUDY, "space": {"critic_epochs": [3]}},
+    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
+    with LocalCluster(n_workers=1, processes=True, **options) as cluster:
+        address = cluster.scheduler_address
+        drawn, called = (rlharness.study(tables[n], name=n, cluster=address) for n in tables)
+    assert not updates(), "the workers ran in a copy of the project"
+    local = rlharness.study(tables["drawn"], name="drawn-here", jobs=1)
+    assert [(t.params, t.scores) for t in drawn.trials] == [
+        (t.params, t.scores) for t in local.trials
+    ]
+    assert all(0 < trial.params["rate"] < 1 for trial in drawn.trials)
+    assert called.winner.params == {"critic_epochs": 3}
 
 
 def stop_in_mid_trial(name, storage, stop_signal):
