@@ -1,7 +1,9 @@
 """Parse the command line, run one command, and print its answer."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import json
 import math
 import os
@@ -116,8 +118,20 @@ def _failure(message: str, exit_code: int) -> Outcome:
     return Outcome("", {"verdict": "error", "passed": False, "error": message}, exit_code)
 
 
+def _print(text: str) -> None:
+    """Neither a closed pipe nor a narrow encoding may change the exit code."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        if text:
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
+    # The interpreter's last collection, over all of MLflow's objects, takes half a second.
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
     # SIGTERM unwinds as Ctrl-C does, so that children end and checkpoints are kept.
@@ -133,8 +147,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         outcome = _failure(f"unexpected {type(error).__name__}: {error}", EXIT_ERROR)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
-    if "--json" in words[:split]:
-        print(json.dumps(_json_ready(outcome.data), default=str, indent=2))
-    elif outcome.text:
-        print(outcome.text)
+    as_json = "--json" in words[:split]
+    _print(json.dumps(_json_ready(outcome.data), default=str, indent=2) if as_json else outcome.text)
     return outcome.exit_code

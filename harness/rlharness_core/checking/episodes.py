@@ -2,35 +2,12 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from rlharness_core.checking.launch import probe_variables
 from rlharness_core.checking.trace import records
 from rlharness_core.histories import Curve
-from rlharness_core.probe.options import ProbeOptions
-
-
-def episode_logging(
-    folder: Path,
-    source_roots: Iterable[Path | str],
-    *,
-    repository: Path | None = None,
-    tree: Path | None = None,
-) -> dict[str, str]:
-    """Environment variables that make a command write its episode returns into `folder`.
-
-    With `repository` and its export `tree`, editable installs are pointed at the export.
-    """
-    options = ProbeOptions(
-        str(folder),
-        episodes_only=True,
-        repository=str(repository.resolve()) if repository else None,
-        tree=str(tree.resolve()) if tree else None,
-    )
-    return probe_variables(options, source_roots)
 
 
 def read_episode_returns(folder: Path) -> Curve | None:

@@ -76,7 +76,7 @@ class Follower:
         self._tensors = {new.id: (old, new) for old, new in pairing.tensors}
         streams = pairing.streams + pairing.guessed_streams
         self._streams = {new.id: (old, new) for old, new in streams}
-        self._wanted = {old.id for old, _ in (*pairing.tensors, *streams)}
+        self._wanted = {old.id for old, _ in pairing.tensors} | {old.id for old, _ in streams}
         self._learners = {new.id[0]: old.id[0] for old, new in pairing.tensors}
         self._rounds = Counter[str]()
         for old, _ in pairing.tensors:

@@ -1,6 +1,5 @@
 """For one seed, climb from digests to a replay, only as far as the verdict needs."""
 
-import math
 from bisect import bisect_right
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.replaying import UPDATES_PAST_A_CHANGE, OutOfStepError, replay, rule
 from rlharness_core.checking.result import CheckWarning
 from rlharness_core.checking.tolerances import half_precision
-from rlharness_core.checking.trace import Trace
+from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.git import git
 from rlharness_core.progress import note
 from rlharness_core.verdicts import Verdict
@@ -87,8 +86,7 @@ class Ladder:
             finding = self._unrepeatable(base_again, (bench.trace_of(run), False))
         else:
             # Up to the first difference nothing was forced, so the follower was a second head.
-            until = first.moment(self.head)
-            finding = self._unrepeatable(base_again, (replayed.follower, True), until)
+            finding = self._unrepeatable(base_again, (replayed.follower, True), first)
         if finding is not None:
             return finding
         ruling = rule(bench, self.base, agreement.pairing, replayed)
@@ -118,7 +116,7 @@ class Ladder:
         return self._unrepeatable(base, head)
 
     def _unrepeatable(
-        self, base: tuple[Trace, bool], head: tuple[Trace, bool], head_until: float = math.inf
+        self, base: tuple[Trace, bool], head: tuple[Trace, bool], until: Difference | None = None
     ) -> Finding | None:
         """None if both sides repeat. Each comes as a second trace, and whether that is partial."""
         bench, again = self._bench, (base[0], head[0])
@@ -144,8 +142,11 @@ class Ladder:
         if noise:  # It differs from run to run while every update repeats, so it feeds none.
             self._ignored |= noise
             return self._judge()
-        heads = compare_traces(self.head, head[0], partial=head[1])
-        if not heads.updates_agree and heads.differences[0].moment(self.head) <= head_until:
+        heads = compare_traces(self.head, head[0], self._ignored, partial=head[1])
+        unstable = not heads.updates_agree
+        if until is not None:
+            unstable = any(d.rank(self.head) <= until.rank(self.head) for d in heads.differences)
+        if unstable:
             cause = diagnostics.unrepeatable_cause(heads.differences[0], self.head, again[1])
             finding = self._found("changed", heads.differences[0], again[1])
             summary = f"the head does not repeat itself, and the base does: {finding.summary}"
@@ -190,7 +191,10 @@ class Ladder:
 
     def _passed(self, verdict: Verdict, summary: str, agreement: Agreement) -> Finding:
         warnings = list(diagnostics.beside_training(self.base, self.head, agreement))
-        things = {**self.base.streams, **self.base.tensors}.items()
+        things: list[tuple[object, Stream | Tensor]] = [
+            *self.base.streams.items(),
+            *self.base.tensors.items(),
+        ]
         names = [thing.name for key, thing in things if key in self._ignored]
         if names:
             message = "left out, as they differ between runs of the base while its updates do not"

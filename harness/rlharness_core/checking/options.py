@@ -184,8 +184,8 @@ def command_line(request: CheckRequest) -> str:
         elif key in (*_SETTINGS, *_LISTS):
             words += [word for item in value for word in (_flag(key), item)]
         else:
-            as_text = {"seeds": format_seeds, "base_command": shlex.join}.get(key, str)
-            words += [_flag(key), as_text(value)]
+            value = format_seeds(value) if key == "seeds" else value
+            words += [_flag(key), shlex.join(value) if key == "base_command" else str(value)]
     target = ["--", *request.command] if request.command else [str(request.experiment)]
     return shlex.join([*words, *target])
 

@@ -11,14 +11,16 @@ from rlharness_core.checking.experiment_side import ENV_STEPS_FILE, PLAN_FILE
 from rlharness_core.checking.trace import Trace
 from rlharness_core.progress import note
 
+Plans = Mapping[str, Mapping[str, Any]]
+"""By side, the resolved `settings` and the trainer's `plan`."""
+
 FEWEST_UPDATES = 3
 """A schedule needs a start, a middle and an end."""
 SLACK = 4
 """A shrunk run ends by itself. Only at this multiple of the budget is it cut."""
 
 
-def plan_sides(bench: Bench) -> dict[str, dict[str, Any]]:
-    """By side, the resolved `settings` and the trainer's `plan`."""
+def plan_sides(bench: Bench) -> Plans:
     runs = bench.run_all(*((side, {"mode": "plan"}) for side in (bench.base, bench.head)))
     plans = {}
     for run in runs:
@@ -30,7 +32,7 @@ def plan_sides(bench: Bench) -> dict[str, dict[str, Any]]:
     return plans
 
 
-def shrunk_by_plan(bench: Bench, plans: Mapping[str, Mapping[str, Any]]) -> Bench:
+def shrunk_by_plan(bench: Bench, plans: Plans) -> Bench:
     """Shrink an experiment whose base says how many optimizer steps it will take."""
     plan = plans["base"]["plan"]
     steps, updates = plan.get("optimizer_steps"), plan.get("updates")
@@ -42,9 +44,7 @@ def shrunk_by_plan(bench: Bench, plans: Mapping[str, Mapping[str, Any]]) -> Benc
     return _shrunk(bench, plans, fraction)
 
 
-def shrunk_by_trace(
-    bench: Bench, plans: Mapping[str, Mapping[str, Any]], base: Trace
-) -> Bench | None:
+def shrunk_by_trace(bench: Bench, plans: Plans, base: Trace) -> Bench | None:
     """Shrink an experiment to the length at which its base was cut, if it got anywhere."""
     reached = (base.folder / ENV_STEPS_FILE).read_text().split()
     if len(reached) < FEWEST_UPDATES:
@@ -52,7 +52,7 @@ def shrunk_by_trace(
     return _shrunk(bench, plans, int(reached[-1]) / plans["base"]["settings"]["total_env_steps"])
 
 
-def _shrunk(bench: Bench, plans: Mapping[str, Mapping[str, Any]], fraction: float) -> Bench:
+def _shrunk(bench: Bench, plans: Plans, fraction: float) -> Bench:
     """Both by the same fraction, so that a changed length still shows."""
     totals = {side: plan["settings"]["total_env_steps"] for side, plan in plans.items()}
     totals = {side: max(round(total * min(fraction, 1)), 1) for side, total in totals.items()}

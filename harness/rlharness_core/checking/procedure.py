@@ -2,10 +2,10 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.bench import Bench, SideError
@@ -15,7 +15,7 @@ from rlharness_core.checking.coverage import Coverage
 from rlharness_core.checking.finding import Finding
 from rlharness_core.checking.ladder import Ladder
 from rlharness_core.checking.options import command_line
-from rlharness_core.checking.planning import plan_sides, shrunk_by_plan, shrunk_by_trace
+from rlharness_core.checking.planning import Plans, plan_sides, shrunk_by_plan, shrunk_by_trace
 from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
 from rlharness_core.checking.sides import prepare_sides
@@ -61,8 +61,9 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
             seeds=tuple(seeds),
             diff=changes.diff,
         )
-        sides = (base, head) if not request.envs else (_in_env(s, request) for s in (base, head))
-        bench = Bench(request, repository, workspace, *sides, changes, 0, request.optimizer_steps)
+        bench = Bench(
+            request, repository, workspace, base, head, changes, 0, request.optimizer_steps
+        )
         try:
             result = _compare_computation(bench, result)
         except SideError as error:
@@ -86,32 +87,40 @@ def _name_of(command: Sequence[str]) -> str:
     return "".join(filter(str.isprintable, words))[:MAX_NAME_LENGTH].strip() or "check"
 
 
-def _in_env(side: Side, request: CheckRequest) -> Side:
-    """Of the environments to judge learning on, the computation is compared on the first."""
+def _in_env(side: Side, env: str) -> Side:
     if side.experiment is not None:
-        return replace(side, experiment=side.experiment.with_settings({"env": request.envs[0]}))
-    return replace(side, command=tuple(w.replace("{env}", request.envs[0]) for w in side.command))
+        return replace(side, experiment=side.experiment.with_settings({"env": env}))
+    return replace(side, command=tuple(word.replace("{env}", env) for word in side.command))
+
+
+def _climbs(bench: Bench, seeds: Sequence[int]) -> Iterator[tuple[Ladder, Plans]]:
+    """A ladder for each environment and seed, and a shrunk one after an experiment that was cut."""
+    request = bench.request
+    cache = TraceCache(state_dir(request.folder) / "cache") if request.cache else None
+    in_envs = (
+        replace(bench, base=_in_env(bench.base, env), head=_in_env(bench.head, env))
+        for env in request.envs
+    )
+    for in_env in in_envs if request.envs else [bench]:
+        plans = plan_sides(in_env) if in_env.head.experiment else {}
+        planned = shrunk_by_plan(in_env, plans) if plans else in_env
+        for seed in seeds:
+            ladder = Ladder(replace(planned, seed=seed), cache)
+            yield ladder, plans
+            unshrunk = plans and not planned.total_env_steps and ladder.base.cut_short
+            if unshrunk and (shrunk := shrunk_by_trace(planned, plans, ladder.base)):
+                yield Ladder(replace(shrunk, seed=seed), cache), plans
 
 
 def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
-    """Steps through the seeds until one does not pass."""
-    request = bench.request
-    cache = TraceCache(state_dir(request.folder) / "cache") if request.cache else None
-    plans = plan_sides(bench) if bench.head.experiment else {}
-    bench = shrunk_by_plan(bench, plans) if plans else bench
+    """Stops at the first environment and seed that does not pass."""
     findings: list[Finding] = []
     runs: list[tuple[Trace, Trace]] = []
-    for seed in result.seeds:
-        attempt: Bench | None = replace(bench, seed=seed)
-        while attempt is not None:
-            ladder = Ladder(attempt, cache)
-            findings.append(ladder.climb())
-            runs.append((ladder.base, ladder.head))
-            passes = findings[-1].verdict in PASSING["rounding"]
-            unshrunk = plans and not attempt.total_env_steps and ladder.base.cut_short
-            attempt = shrunk_by_trace(attempt, plans, ladder.base) if passes and unshrunk else None
+    for ladder, plans in _climbs(bench, result.seeds):  # noqa: B007
+        findings.append(ladder.climb())
+        runs.append((ladder.base, ladder.head))
+        passes = findings[-1].verdict in PASSING["rounding"]
         if not passes:
-            result = replace(result, seeds=result.seeds[: result.seeds.index(seed) + 1])
             break
     finding = max(findings, key=_gravity)
     coverage = Coverage(bench.changes, runs)
@@ -159,9 +168,7 @@ def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iter
         yield CheckWarning("files_not_read", message)
 
 
-def _side_info(
-    info: SideInfo, side: Side, plans: Mapping[str, Mapping[str, Any]], trace: Trace
-) -> SideInfo:
+def _side_info(info: SideInfo, side: Side, plans: Plans, trace: Trace) -> SideInfo:
     settings = plans[side.label]["settings"] if plans else {"command": " ".join(side.command)}
     return replace(info, settings=settings, packages=_packages(trace))
 

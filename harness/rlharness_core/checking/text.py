@@ -74,6 +74,10 @@ def check_json(result: CheckResult) -> dict[str, Any]:
             "explained_steps": list(replay.explained_steps),
         },
         "comparison": result.comparison and result.comparison.to_json(),
+        **{
+            key: getattr(result.comparison, key, None)
+            for key in ("difference", "interval", "margin")
+        },
         "base": asdict(result.base),
         "head": asdict(result.head),
         "report": result.report and str(result.report),

@@ -70,7 +70,7 @@ def _watch_family(base: Any) -> None:
             _watch_class(child)
             watch_descendants(child)
 
-    def init_subclass(cls: Any, **kwargs: Any) -> None:
+    def init_subclass(cls: Any, /, **kwargs: Any) -> None:
         super(base, cls).__init_subclass__(**kwargs)
         _watch_class(cls)
 

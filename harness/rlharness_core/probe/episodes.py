@@ -31,7 +31,8 @@ class EpisodeRecorder:
         stream.returns, stream.lengths = [0.0] * len(stream.returns), [0] * len(stream.returns)
 
     def step(self, stream: Episodes, action: Any, take_step: Callable[[Any], Any]) -> Any:
-        current_call.raw_rewards = raw_rewards = []
+        raw_rewards: list[Any] = []
+        current_call.raw_rewards = raw_rewards
         result = take_step(action)
         current_call.raw_rewards = None
         if not isinstance(result, tuple) or len(result) != 5:

@@ -18,6 +18,7 @@ from .options import ProbeOptions
 CUT_MARKER = "cut"
 # They choose an implementation or serve a scheduler; their effect shows in the update.
 _NOT_HYPERPARAMETERS = {"foreach", "fused", "capturable", "differentiable", "initial_lr"}
+_UNUSED_POSITION = 624  # Of a Mersenne Twister that has just been seeded.
 _STEPS_PER_BUDGET = 10  # For runs that spread their steps over ever new parameters.
 
 
@@ -176,10 +177,19 @@ class Learner:
 
 
 def _generator_digests(torch: Any) -> dict[str, int]:
-    """The state of the global generators. One that differs between two runs was not seeded."""
-    found = {"torch": tensors.digest(torch.get_rng_state())}
+    """The global generators that were drawn from. One that differs between runs is unseeded."""
+    found = {}
+    digest = tensors.digest(torch.get_rng_state())
+    if digest != tensors.digest(torch.Generator().manual_seed(torch.initial_seed()).get_state()):
+        found["torch"] = digest
     if "numpy.random" in sys.modules:
-        found["numpy"] = zlib.crc32(repr(sys.modules["numpy.random"].get_state()).encode())
+        state = sys.modules["numpy.random"].get_state(legacy=False)["state"]
+        keys, position = state.get("key"), state.get("pos", _UNUSED_POSITION)
+        # Seeded from entropy, its first word is 2³¹ until the first draw.
+        if position != _UNUSED_POSITION and keys[0] != 2**31:
+            found["numpy"] = zlib.crc32(keys.tobytes(), position)
     if "random" in sys.modules:
-        found["random"] = zlib.crc32(repr(sys.modules["random"].getstate()).encode())
+        words = sys.modules["random"].getstate()[1]
+        if words[-1] != _UNUSED_POSITION:
+            found["random"] = zlib.crc32(repr(words).encode())
     return found

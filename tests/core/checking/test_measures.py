@@ -1,0 +1,103 @@
+"""The replay's arithmetic and the line analysis, against hand-worked values."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom
+
+from rlharness_core.checking import distances, flips
+from rlharness_core.checking.changes import find_changes
+from rlharness_core.checking.difference import scientific
+from rlharness_core.checking.tolerances import HyperparameterRuler
+from rlharness_core.probe import tensors
+from rlharness_core.probe.values import flatten, refill
+
+NAN, INF = math.nan, math.inf
+
+
+def test_recent_scale_is_the_larger_of_now_and_the_recent_rms():
+    scale = distances.RecentScale()
+    assert [scale(4.0), scale(0.0), scale(5.0)] == pytest.approx([4, math.sqrt(8), 5])
+
+
+def test_norm_survives_underflow_and_overflow_in_float32():
+    for size in (1e-30, 1.0, 1e30):
+        assert distances.norm(np.float32([3, 4]) * size) == pytest.approx(5 * size, rel=1e-6, abs=0)
+
+
+def test_nan_on_one_side_is_an_infinite_error_and_on_both_none():
+    delta = distances.subtract(np.array([NAN, INF, NAN, 1]), np.array([NAN, INF, 0, -INF]))
+    assert delta.tolist() == [0, 0, INF, INF]
+    assert distances.relative_norm(delta, 1.0) == INF
+    assert distances.relative_norm(np.array([1e-30]), 0.0) == INF
+
+
+def test_last_bits_of_a_large_parameter_are_not_an_error():
+    excess = distances.beyond_last_bits(np.float32([2**-22, 2**-20]), np.float32([1, 1]))
+    assert excess.tolist() == [0, 3 * 2**-22]
+
+
+def test_a_large_component_does_not_hide_a_small_one():
+    scales = distances.ElementScales()
+    scales.add(np.array([30.0, 1.0]).tobytes())
+    assert distances.relative_maximum(np.array([0, 1e-3]), scales.scales()) == 1e-3
+
+
+def test_bfloat16_is_read_exactly():
+    values = torch.tensor([[1.5, -0.25], [3.0, 0.0]], dtype=torch.bfloat16).T
+    assert distances.unpack(tensors.pack(values)).tolist() == [1.5, 3.0, -0.25, 0.0]
+
+
+@pytest.mark.parametrize(("suspects", "jitters"), [(1, 1), (3, 1), (120, 1), (120, 2), (400, 1)])
+def test_chance_of_surviving_jitter_agrees_with_scipy(suspects, jitters):
+    for repeated in range(1, min(suspects, 9) + 1):
+        chance = binom.sf(repeated - 1, suspects, flips.CHANCE_TO_STAY**jitters)
+        assert flips.more_than_chance(repeated, suspects, jitters) == (chance < 0.01)
+
+
+def test_a_schedule_that_ends_near_zero_is_measured_against_its_start():
+    ruler = HyperparameterRuler()
+    assert ruler({"lr": 1.0, "amsgrad": False}, {"lr": 1.0, "amsgrad": True, "new": 2})[0] == 0
+    assert ruler({"lr": 0.0}, {"lr": 1e-12})[0] == pytest.approx(1e-10)
+    assert ruler({"eps": 1e-8}, {"eps": 1e-5}) == (
+        0.999,
+        "eps is 1e-05 in the head and 1e-08 in the base",
+    )
+
+
+def test_the_container_of_a_value_does_not_matter():
+    forms = (2, 2.0, np.int32(2), np.float32([[2]]), torch.tensor([2]), [2], {"a": (2,)})
+    assert {flatten(form)[0] for form in forms} == {np.float64(2).tobytes()}
+
+
+def test_a_forced_action_keeps_its_types():
+    action = {"b": (1, np.float32([[0.5, 2]])), "a": np.int64(3), "c": torch.zeros(1)}
+    forced = refill(action, np.array([7.0, 8, 9, 10, 11]).tobytes())
+    assert repr(forced) == repr(
+        {"b": (8, np.float32([[9, 10]])), "a": np.int64(7), "c": torch.tensor([11.0])}
+    )
+
+
+def test_numbers_read_as_people_write_them():
+    assert list(map(scientific, (0.031, 1e-4, 1.1, 0.0, INF))) == [
+        "3.1e-2",
+        "1e-4",
+        "1.1",
+        "0",
+        "inf",
+    ]
+
+
+def test_only_code_counts_as_changed(tmp_path):
+    base = 'def f(x):\n    """Old."""\n    y = g(\n        x,\n    )\n    y += 1\n    return y\n'
+    head = (
+        '# New.\ndef f(x):  # Why.\n    """New."""\n    y = g(\n        -x,\n    )\n    return y\n'
+    )
+    for side, text in (("base", base), ("head", head)):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "a.py").write_text(text)
+        (tmp_path / side / "broken.py").write_text(f"def {side}")
+    (change,) = find_changes(tmp_path / "base", tmp_path / "head").code
+    assert (change.lines, change.removals) == ({5: {5}}, {7: {6}})
