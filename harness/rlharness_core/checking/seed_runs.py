@@ -11,6 +11,7 @@ from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.histories import Provenance, RunGroup, RunHistory
 from rlharness_core.logs import names
 from rlharness_core.progress import Progress
+from rlharness_core.project import project_root
 from rlharness_core.running.code import CodeBundle
 from rlharness_core.running.commands import CommandError, run_command
 from rlharness_core.running.processes import WorkerLostError
@@ -31,8 +32,11 @@ class SeedRuns:
 
     def __init__(self, base: Side, head: Side, request: CheckRequest, runner: Runner) -> None:
         self._sides, self._request, self._runner = (base, head), request, runner
+        origin = str(project_root(request.folder))
         self._code = {
-            side.label: CodeBundle.of(side.tree, side.source_roots, side.folder)
+            side.label: replace(
+                CodeBundle.of(side.tree, side.source_roots, side.folder), origin=origin
+            )
             for side in self._sides
         }
         self._runs: dict[str, list[RunHistory]] = {side.label: [] for side in self._sides}

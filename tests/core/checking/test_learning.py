@@ -137,6 +137,19 @@ def test_a_base_that_learns_nothing_is_given_up_early(judge):
     assert "no clear gain" in found.advice
 
 
+def test_a_path_into_the_repository_leads_to_each_sides_own_code(judge, tmp_path, monkeypatch):
+    """As an editable install does, and from a folder other than the repository's."""
+    repository = tmp_path / "repository"
+    for tree, top in ((repository, 500), (tmp_path / "base", 500), (tmp_path / "head", 100)):
+        (tree / "lib").mkdir(parents=True)
+        (tree / "lib" / "installed.py").write_text(f"TOP = {top}")
+    monkeypatch.setenv("PYTHONPATH", str(repository / "lib"))
+    top = "__import__('installed').TOP"
+    command = (sys.executable, *COMMAND[2:])
+    found = judge(top, base_top=top, command=command, folder=repository, max_seeds=5)
+    assert (found.verdict, found.difference) == ("regressed", pytest.approx(-400))
+
+
 def test_a_cluster_gives_the_same_comparison(judge):
     from distributed import LocalCluster
 
