@@ -2,16 +2,23 @@
 
 Each study is a 4 × 4 grid of epochs with the default at (4, 4), as in `epochs-cartpole`. The
 scores are drawn; the finalists are chosen and judged by the code that a real study uses.
+
+With --whole N, it instead runs N small studies of a synthetic trainer from start to end.
 """
 
 import argparse
+import contextlib
+import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+import rlharness
 from rlharness_core.study_result import HeldOut, Trial
 from rlharness_studies.statistics import difference
 from rlharness_studies.winner import choose_finalists, judge
@@ -99,10 +106,62 @@ def naive_rate(draw: Draw, studies: int, seeds: int) -> float:
     return winners / studies
 
 
+class Indifferent:
+    """A trainer whose return is a fresh draw from one distribution, whatever its settings."""
+
+    @dataclass(frozen=True)
+    class Config:
+        env: str = "CartPole-v1"
+        total_env_steps: int = 1
+        actor_epochs: int = 1
+        critic_epochs: int = 1
+        study_index: int = 0
+
+    def __init__(self, config: Config, seed: int) -> None:
+        entropy = (seed, config.actor_epochs, config.critic_epochs, config.study_index)
+        self.generator, self.env_steps = np.random.default_rng(entropy), 0
+
+    def update(self) -> dict[str, float]:
+        self.env_steps += 1
+        return {"episode_return": self.generator.normal(400, 40)}
+
+    def policy(self) -> Callable[[object], int]:
+        return lambda observation: 0
+
+    def state_dict(self) -> dict[str, int]:
+        return {"env_steps": self.env_steps}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.env_steps = state["env_steps"]
+
+
+def whole_studies(studies: int) -> int:
+    """How many studies of `Indifferent` name a winner."""
+    table = {
+        "experiment": {"trainer": f"{Path(__file__).stem}:Indifferent", "eval_episodes": 0},
+        "space": {"actor_epochs": [1, 2], "critic_epochs": [1, 2]},
+        "seeds": "0-1",
+        "held_out_seeds": "1000-1003",
+    }
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        results = (
+            rlharness.study(table, name=f"study-{n}", settings={"study_index": n}, jobs=1)
+            for n in range(studies)
+        )
+        verdicts = [result.verdict for result in results]
+    assert "error" not in verdicts
+    return verdicts.count("winner")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=10_000, help="for each figure")
-    studies = parser.parse_args().studies
+    parser.add_argument("--whole", type=int, metavar="N", help="a few seconds each")
+    arguments = parser.parse_args()
+    if arguments.whole:
+        print(f"{whole_studies(arguments.whole)} of {arguments.whole} studies named a winner")
+        return
+    studies = arguments.studies
     print("| scores | 3 fresh seeds | 16 | 32 | best cell, by the search's own seeds |")
     print("|---|---|---|---|---|")
     for name, draw in {**EQUALLY_GOOD, **UNEQUAL}.items():

@@ -105,7 +105,8 @@ def value_text(value: Any) -> str:
     """A setting's value, with a sampled number cut to four digits."""
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    sampled = isinstance(value, float) and value != float(f"{value:.7g}")
+    return f"{value:.4g}" if sampled else str(value)
 
 
 def estimate_text(estimate: Estimate | None, *, signed: bool = False) -> str:

@@ -110,7 +110,7 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
     caption += " ± half its 95% interval." if with_text and len(result.seeds) > 1 else "."
     caption += " The best cell is partly luck: only the fresh seeds can confirm it."
     if len(result.space) > 2:
-        caption += " Trials that differ only in other keys are averaged."
+        caption += " A cell averages its trials, whatever their other keys; ± is for seeds alone."
     description = f"Heatmap of {result.score_name} by {keys[0]} and {keys[1]}"
     yield plots.figure("heatmap", description, draw_means, caption=caption, height_inches=4.4)
     if not with_text and np.isfinite(half_widths).any():

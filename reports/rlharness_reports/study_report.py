@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.stats.estimates import Estimate
 from rlharness_core.study_result import (
     HeldOut,
     StudyResult,
@@ -70,14 +71,23 @@ def _held_out(result: StudyResult) -> Iterator[Block]:
     searched = {trial.number: trial.score for trial in result.trials}
     yield Heading(f"Held out: {count(len(result.held_out_seeds), 'fresh seed')}")
     yield Table(
-        ["Setting", "Verdict", "Minus default", "Fresh seeds", "Search seeds", _unit(result)],
+        [
+            "Setting",
+            "Verdict",
+            "Minus default",
+            "Fresh seeds",
+            "Search seeds",
+            "Trial",
+            _unit(result),
+        ],
         [
             [
                 Mono(setting_text(entry.params)),
                 Badge("winner" if entry == result.winner else entry.verdict, _tone(entry.verdict)),
-                estimate_text(entry.difference, signed=True) or None,
-                estimate_text(entry.score) or None,
-                None if entry.trial is None else estimate_text(searched[entry.trial]),
+                _estimate(entry.difference, signed=True),
+                _estimate(entry.score),
+                None if entry.trial is None else _estimate(searched[entry.trial]),
+                entry.trial,
                 entry.compute,
             ]
             for entry in result.held_out
@@ -117,9 +127,9 @@ def _search(result: StudyResult) -> Iterator[Block]:
             trial.number,
             *(Mono(value_text(trial.params[key])) for key in result.space),
             Badge(trial.state, _tone(trial.state)),
-            estimate_text(trial.score) or None,
+            _estimate(trial.score),
             trial.compute,
-            "yes" if trial.number in result.pareto_front else "",
+            "yes" if trial.number in result.pareto_front else "no",
         ]
         for trial in result.trials
     ]
@@ -167,6 +177,11 @@ def _numbers(result: StudyResult) -> Table:
             rows.append([stage, trial_number, state, *setting, seed, score, entry.compute])
     compute = "mean_" + result.compute_unit.lower().replace(" ", "_")
     return Table(["stage", "trial", "state", *result.space, "seed", "score", compute], rows)
+
+
+def _estimate(estimate: Estimate | None, *, signed: bool = False) -> Cell:
+    """A narrow column may break before the interval, but not within it."""
+    return estimate_text(estimate, signed=signed).replace(", ", ",\N{NO-BREAK SPACE}") or None
 
 
 def _tone(word: str) -> Tone:

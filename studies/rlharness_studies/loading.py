@@ -132,9 +132,8 @@ def _read(table: dict[str, Any]) -> _File:
             raise UsageError(f"{key} is the experiment's key; move it into a table [experiment]")
     if {"pruner", "pruning"} & (set(table) - own):
         raise UsageError("a study has one rule for pruning; turn it on with prune = true")
-    for key in ("space", "settings"):
-        if isinstance(table.get(key), Mapping):
-            table[key] = {str(name): value for name, value in table[key].items()}
+    for key in {"space", "settings", "experiment"} & set(table):
+        table[key] = plain(key, table[key])
     for key in own & set(table["space"] if isinstance(table["space"], Mapping) else ()):
         if not isinstance(table["space"][key], list | Mapping):
             raise UsageError(f"{key} is the study's own key; move it above [space]")

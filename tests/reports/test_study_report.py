@@ -117,6 +117,14 @@ def test_a_large_grid_gets_a_map_of_its_uncertainty():
     assert [figure.name for figure in heatmap_figures(result, EPOCHS)] == ["heatmap", "uncertainty"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_equal_scores_of_a_single_seed_can_be_drawn(epochs):
+    same = {"state": "complete", "scores": (500.0,), "score": mean_interval([500]), "error": None}
+    trials = tuple(replace(trial, **same) for trial in epochs.trials)
+    result = replace(epochs, trials=trials, seeds=(0,), held_out=(), importances={})
+    assert [figure.name for figure in figures(study_page(result).blocks)] == ["heatmap", "pareto"]
+
+
 def test_the_csv_holds_every_seed_exactly(epochs, tmp_path):
     (path,) = write_page(study_page(epochs), tmp_path / "report.csv")
     rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from rlharness_core.errors import UsageError
@@ -37,6 +38,11 @@ def test_toml_and_yaml_give_the_same_study(tmp_path):
 )
 def test_fresh_seeds_keep_away_from_the_searchs(seeds, held_out):
     assert load(seeds=seeds).held_out_seeds == tuple(held_out)
+
+
+def test_python_ranges_and_arrays_are_lists_of_values():
+    space = load(space={"a": range(1, 3), "b": np.array([0.5, 1.5])}).space
+    assert [dimension.values for dimension in space.values()] == [(1, 2), (0.5, 1.5)]
 
 
 def test_no_more_trials_than_settings():

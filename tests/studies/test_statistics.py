@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from rlharness_core.stats.estimates import Estimate
-from rlharness_core.study_result import estimate_text
+from rlharness_core.study_result import estimate_text, setting_text
 from rlharness_studies.statistics import (
     difference,
     noise_share,
@@ -52,6 +52,11 @@ def test_noise_share_of_a_hand_worked_table():
     assert noise_share([[0, 2], [5, 5]]) == pytest.approx(1 / 16)
     assert noise_share([[0, 2], [2, 0]]) == 1
     assert noise_share([[1], [2]]) is None
+
+
+def test_only_a_sampled_number_is_shortened():
+    setting = {"gamma": 0.99995, "rate": 0.000312345678912, "on": True}
+    assert setting_text(setting) == "gamma=0.99995 rate=0.0003123 on=true"
 
 
 @pytest.mark.parametrize(
