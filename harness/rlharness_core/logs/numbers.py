@@ -81,15 +81,19 @@ class NumberReader:
         A column that is mostly text gives none, unless it is `required`. A stray word among
         numbers is an error.
         """
-        rows = [row for row, cell in enumerate(cells) if cell]
         # The usual column needs nothing but `float`.
         foreign = {"_", *(_OTHER_MARK[mark] for mark in self._marks)}
         text = "".join(cells)
         if self._marks and not any(character in text for character in foreign):
+            filled: Iterable[str] = filter(None, cells)
+            if "," in text:
+                filled = (cell.replace(",", ".") for cell in filled)
             with suppress(ValueError):
-                values = [float(cells[row].replace(",", ".")) for row in rows]
-                return np.array(rows, np.int64), np.array(values, np.float64)
-        rows = [row for row in rows if cells[row].strip().lower() not in MISSING]
+                numbers = np.fromiter(map(float, filled), np.float64)
+                if len(numbers) == len(cells):
+                    return np.arange(len(cells)), numbers
+                return np.flatnonzero(np.fromiter(map(bool, cells), bool)), numbers
+        rows = [row for row, cell in enumerate(cells) if cell.strip().lower() not in MISSING]
         words = [row for row in rows if not is_number(cells[row])]
         if words and not required and 2 * len(words) > len(rows):
             rows = []

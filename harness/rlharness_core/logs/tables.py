@@ -47,15 +47,15 @@ def read_table(path: Path, text: str, reading: Reading) -> Table:
         if row[0].strip() == header[0] and [cell.strip() for cell in row[:width]] == header:
             restarts.append(len(rows))
             continue
-        if len(row) < width or any(cell.strip() for cell in row[width:]):
+        if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
             raise UsageError(
                 f"{path}, line {line}: {len(row)} cells under a header of {width}; mend or remove"
                 " the line (the usual causes: a crash in mid-line, two writers, or decimal commas"
                 " in a comma-separated file)"
             )
-        rows.append(row[:width])
+        rows.append(row)
         row_lines.append(line)
-    columns: list[Sequence[str]] = list(zip(*rows, strict=True)) if rows else [()] * width
+    columns: list[Sequence[str]] = [*zip(*rows, strict=False)][:width] or [()] * width
     return Table(path, header, columns, row_lines, tuple(restarts), delimiter)
 
 
@@ -69,7 +69,7 @@ def split_rows(
         rows = [
             (start + reader.line_num, row)
             for row in reader
-            if "".join(row).strip() and not row[0].startswith(("# ", "#{", "```"))
+            if any(map(str.strip, row)) and not row[0].startswith(("# ", "#{", "```"))
         ]
     except csv.Error as error:
         raise UsageError(
