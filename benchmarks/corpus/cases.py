@@ -70,6 +70,8 @@ class Case:
     moves: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()
     """More words for `rlharness check`."""
+    repeats: bool = True
+    """Whether the edited code gives the same result each time."""
     quick: bool = False
     """Whether the test suite runs it."""
 

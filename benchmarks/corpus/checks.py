@@ -46,10 +46,17 @@ def grade(case: Case, answer: Answer) -> Grade:
     if not case.is_bug:
         return "passed" if answer["passed"] else "failed"
     if case.effect != "never runs":
-        return "caught" if answer["verdict"] == "changed" else "missed"
+        is_caught = answer["verdict"] == "changed" and not blames_chance_wrongly(case, answer)
+        return "caught" if is_caught else "missed"
     edited_files = {f"{case.subject.package}/{edit.file}" for edit in case.edits}
     listed_files = {entry["file"] for entry in answer.get("unexercised", ())}
     return "listed" if answer["passed"] and listed_files == edited_files else "missed"
+
+
+def blames_chance_wrongly(case: Case, answer: Answer) -> bool:
+    """A `changed` that calls repeatable code unrepeatable is right only by accident."""
+    codes = [warning["code"] for warning in answer.get("warnings", ())]
+    return case.repeats and "head_not_repeatable" in codes
 
 
 def meets_target(case: Case, answer: Answer) -> bool:

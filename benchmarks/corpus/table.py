@@ -31,7 +31,9 @@ def evidence(answer: Answer) -> str:
         return f"largest error {answer['replay']['largest_error']:.0e}"
     if divergence := answer.get("first_divergence"):
         size = f", by {divergence['size']:.0e}" if divergence.get("size") else ""
-        return f"`{divergence['signal']}` at step {divergence['index']}{size}"
+        codes = [warning["code"] for warning in answer.get("warnings", ())]
+        cause = ", head does not repeat" if "head_not_repeatable" in codes else ""
+        return f"`{divergence['signal']}` at step {divergence['index']}{size}{cause}"
     places = [
         f"`{entry['file'].rpartition('/')[2]}:{','.join(map(str, entry['lines']))}`"
         for entry in answer.get("unexercised", ())

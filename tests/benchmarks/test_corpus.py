@@ -16,6 +16,7 @@ from tests.support import git
 CASES = {case.name: case for case in load_cases()}
 PASSED = {"verdict": "identical", "passed": True}
 CHANGED = {"verdict": "changed", "passed": False}
+UNREPEATABLE = CHANGED | {"warnings": [{"code": "head_not_repeatable"}]}
 ERROR = {"verdict": "error", "passed": False}
 INCONCLUSIVE = {"verdict": "inconclusive", "passed": False}
 
@@ -62,6 +63,8 @@ def unexercised(*files):
     [
         ("sb3-sac-tau", CHANGED, "caught", True),
         ("sb3-sac-tau", PASSED, "missed", False),
+        ("sb3-sac-tau", UNREPEATABLE, "missed", False),
+        ("sb3-dqn-unseeded-actions", UNREPEATABLE, "caught", True),
         ("sb3-sac-tau", ERROR, "missed", False),
         ("sb3-sac-tau", INCONCLUSIVE, "missed", False),
         ("sb3-sac-noise-reset", unexercised("stable_baselines3/sac/sac.py"), "listed", True),
