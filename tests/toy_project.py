@@ -66,6 +66,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Brake:
     """Holds the toy back, and shows where each seed has got to."""
 

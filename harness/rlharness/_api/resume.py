@@ -64,7 +64,8 @@ def resume(
         note(f"note: {line}")
     first = batches[0][0]
     ordered = tuple(results[run.run_id] for run in chosen)
-    return Runs(first.group, {**first.config, **first.options}, first.plan, ordered, tuple(notes))
+    config = {**first.config, **first.options}
+    return Runs(first.group, config, first.plan, ordered, tuple(notes), first.reproducible)
 
 
 def _select(store: Store, name: str) -> list[StoredRun]:

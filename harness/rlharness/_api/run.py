@@ -29,6 +29,8 @@ class Runs:
     runs: tuple[RunResult, ...]
     """One for each seed. A dry run has none."""
     notes: tuple[str, ...] = ()
+    reproducible: bool = True
+    """False where the trainer says that a seed can give another result each time."""
 
 
 def run(
@@ -75,7 +77,7 @@ def run(
             runner.store = open_store()
             results = _train(runner, loaded, resolved)
     config = {**resolved.settings, **loaded.options()}
-    return Runs(loaded.name, config, plan, tuple(results), resolved.notes)
+    return Runs(loaded.name, config, plan, tuple(results), resolved.notes, resolved.reproducible)
 
 
 def _train(runner: Runner, experiment: Experiment, resolved: Resolved) -> list[RunResult]:

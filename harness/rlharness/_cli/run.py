@@ -49,6 +49,7 @@ def outcome(result: "Runs") -> Outcome:
         "config": dict(result.config),
         "plan": dict(result.plan),
         "notes": result.notes,
+        "reproducible": result.reproducible,
         "runs": [{key: getattr(run, key) for key in _JSON_KEYS} for run in result.runs],
     }
     traceback = next((run.traceback for run in result.runs if run.traceback), "")

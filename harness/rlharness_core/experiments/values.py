@@ -193,7 +193,10 @@ def build_dataclass(
     for key in given:
         if key not in declared:
             known = [prefix + name for name in (*declared, *also_known)]
-            raise UsageError(f"unknown key {prefix + key!r}; {suggestion(prefix + key, known)}")
+            hint = suggestion(prefix + key, known)
+            if isinstance(given[key], Mapping) and declared.keys() & given[key].keys():
+                hint = "the settings go directly in the file, not in a section"
+            raise UsageError(f"unknown key {prefix + key!r}; {hint}")
     for item in dataclasses.fields(config_class):
         required = item.default is item.default_factory is dataclasses.MISSING
         if item.init and required and item.name not in given:

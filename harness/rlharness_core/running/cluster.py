@@ -82,13 +82,24 @@ class ClusterWorkers:
         name = f"rlharness-{uuid.uuid4().hex}"
         try:
             kind, content = self._follow(name, pickle.dumps((spec, call)), on_event, stopping)
-        except ModuleNotFoundError as error:
-            raise UsageError(f"the cluster's workers lack {error.name}; install it there") from None
-        except (OSError, CancelledError, distributed.KilledWorker) as error:
-            raise WorkerLostError(f"the cluster lost it ({type(error).__name__})") from error
+        except StoppedError:
+            raise
+        except Exception as error:
+            raise self._explained(error) from error
         if kind == "error":
             raise content
         return content
+
+    def _explained(self, error: Exception) -> Exception:
+        """One of Dask's own errors. Those of a call come back as its outcome."""
+        if self._client.status != "running" or isinstance(error, OSError | CancelledError):
+            return WorkerLostError("the connection to the Dask scheduler was lost")
+        if isinstance(error, distributed.KilledWorker):
+            return WorkerLostError("the Dask worker was lost")
+        return UsageError(
+            f"the cluster cannot start the job ({' '.join(str(error).split())[:200]}); "
+            "install the same rlharness on its scheduler and workers"
+        )
 
     def _follow(
         self, name: str, work: bytes, on_event: Callable[[Any], None], stopping: Callable[[], bool]
@@ -149,7 +160,7 @@ def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
     started, stop = (distributed.Event(f"{name}-{what}", client) for what in _SIGNALS)
     if started.is_set():
         # Dask is running a dead worker's task again, but only the driver has the last checkpoint.
-        raise WorkerLostError("its Dask worker was lost")
+        raise WorkerLostError("the Dask worker was lost")
     started.set()
     events = distributed.Queue(name, client=client)
 

@@ -8,12 +8,11 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from rlharness_core.errors import UsageError
-from rlharness_core.project import project_root
 
 MAX_BUNDLE_BYTES = 500_000_000
 _NEVER_BUNDLED = (".git", "__pycache__")
@@ -22,22 +21,22 @@ _unpacking = threading.Lock()
 
 @dataclass(frozen=True)
 class CodeBundle:
-    """Two bundles are equal when their files, source roots and folder are."""
+    """Bundles are compared by the digest of their files."""
 
     digest: str
     source_roots: tuple[str, ...]
     """Folders to import from, relative to the tree."""
     folder: str
     """Where a worker stands, relative to the tree."""
-    origin: str | None = field(compare=False)
-    """The project that this is another revision of: a module from there has leaked in."""
     archive: bytes = field(compare=False, repr=False)
+    origin: str | None = None
+    """The project that this is another revision of: a module from there has leaked in."""
 
     @classmethod
     def of(cls, tree: Path, source_roots: Sequence[str], folder: str = ".") -> Self:
-        """Every file under `tree`, which is a revision of the current project."""
+        """Every file under `tree`."""
         files = ((path.relative_to(tree).as_posix(), path) for path in walk(tree))
-        return replace(cls.of_files(files, source_roots, folder), origin=str(project_root()))
+        return cls.of_files(files, source_roots, folder)
 
     @classmethod
     def of_files(
@@ -56,7 +55,7 @@ class CodeBundle:
         packed = pickle.dumps(entries, protocol=4)
         digest = hashlib.sha256(packed).hexdigest()[:32]
         archive = zlib.compress(packed, level=1)
-        return cls(digest, tuple(source_roots), folder, None, archive)
+        return cls(digest, tuple(source_roots), folder, archive)
 
     def unpack(self) -> Path:
         """The tree, written once for each process into a folder that goes when the process does."""

@@ -43,7 +43,7 @@ serve(int(sys.argv[2]), sys.argv[3])
 """
 
 
-class WorkerLostError(RuntimeError):
+class WorkerLostError(ChildProcessError):
     """The process or machine that ran a call is gone."""
 
 
@@ -89,7 +89,7 @@ class WorkerProcess:
         deadline = None
         while True:
             if deadline is None and stopping():
-                deadline = time.monotonic() + (STOP_GRACE_SECONDS if call.streams else 0)
+                deadline = time.monotonic() + (STOP_GRACE_SECONDS if call.saves else 0)
                 self._send(STOP)
             if deadline is not None and time.monotonic() >= deadline:
                 self.kill()
@@ -136,9 +136,10 @@ class WorkerProcess:
         self.kill()
         code = self._process.returncode
         if code >= 0:
-            return WorkerLostError(f"its worker exited with code {code}")
+            return WorkerLostError(f"the worker exited with code {code}")
         hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-        return WorkerLostError(f"its worker was ended by {signal.Signals(-code).name}{hint}")
+        name = {known.value: known.name for known in signal.Signals}.get(-code, f"signal {-code}")
+        return WorkerLostError(f"the worker was ended by {name}{hint}")
 
 
 def _rebuild_exception(pickled: bytes, summary: str, trace: str) -> Exception:

@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -44,11 +45,19 @@ class Runner:
     """
 
     def __init__(
-        self, store: Store | None, *, jobs: int | None = None, cluster: str | None = None
+        self,
+        store: Store | None,
+        *,
+        jobs: int | None = None,
+        cluster: str | None = None,
+        start: Path | None = None,
     ) -> None:
-        """Without a `store`, which may also be set later, runs are not recorded."""
+        """Without a `store`, which may also be set later, runs are not recorded.
+
+        `start` is the folder that the user stands in, if not the current one.
+        """
         self.store = store
-        self._start, self._project = Path.cwd().resolve(), project_root()
+        self._start, self._project = (start or Path.cwd()).resolve(), project_root(start)
         self._cluster = cluster
         self._workers = _open_workers(jobs, cluster)
         self._dispatcher = Dispatcher(self._workers)
@@ -213,7 +222,9 @@ class Runner:
     def _spec(
         self, place: Place, settings: Mapping[str, Any], code: CodeBundle | None, python: str | None
     ) -> WorkerSpec:
-        if code is None and self._cluster:
+        if code:
+            code = replace(code, origin=str(self._project))
+        elif self._cluster:
             code = self._bundle(self._project, place, named_files(settings, self._project, place))
         return WorkerSpec(python, code) if code else spec_in_place(self._project, place, python)
 
@@ -221,7 +232,9 @@ class Runner:
         key = (spec, repr((experiment.trainer, experiment.settings, experiment.seeds[:2])))
         with self._lock:
             if key not in self._inspections:
-                self._inspections[key] = self._call(spec, Call(inspect, (experiment,), True))
+                self._inspections[key] = self._call(
+                    spec, Call(inspect, (experiment,), streams=True)
+                )
             return self._inspections[key]
 
     def _call(self, spec: WorkerSpec, call: Call) -> Future[Any]:

@@ -90,7 +90,7 @@ class Submission:
 
         return Task(
             work.spec,
-            Call(train, (work.manifest.experiment(seeds), starts, exact), streams=True),
+            Call(train, (work.manifest.experiment(seeds), starts, exact), streams=True, saves=True),
             on_done=lambda _, error: self._guarded(self._on_done, seeds, error),
             on_event=lambda report: self._on_report(seeds, report),
             memory_bytes=work.worker_bytes + len(seeds) * work.seed_bytes,

@@ -1,5 +1,6 @@
 """The training loop that a worker runs, the same on this machine and on a cluster."""
 
+import contextlib
 import math
 import sys
 import time
@@ -31,6 +32,8 @@ from rlharness_core.running.worker import Channel
 
 PROGRESS_EVERY_SECONDS = 0.25
 MAX_STALLED_UPDATES = 10_000
+MAX_CHECKPOINT_SHARE = 0.1
+"""A state so large that saving it would take more of the time than this is saved less often."""
 DIVERGED = "a parameter became NaN or infinite"
 
 
@@ -156,6 +159,7 @@ class _Job:
     def run(self) -> None:
         group = self._build()
         checkpointed = reported = time.monotonic()
+        interval = self._experiment.checkpoint_every_seconds
         stalled_updates = 0
         while self._live and self._env_steps < self._config.total_env_steps:
             if self._channel.stopping:
@@ -165,8 +169,8 @@ class _Job:
             if stalled_updates >= MAX_STALLED_UPDATES:
                 raise RuntimeError(f"env_steps has not risen in {stalled_updates:,} updates")
             now = time.monotonic()
-            if now - checkpointed >= self._experiment.checkpoint_every_seconds:
-                self._send([self._snapshot(index, "running") for index in self._live])
+            if now - checkpointed >= interval:
+                interval = self._checkpoint()
                 checkpointed = time.monotonic()
             elif now - reported >= PROGRESS_EVERY_SECONDS:
                 self._send([])
@@ -176,12 +180,11 @@ class _Job:
     def fail(self, error: BaseException) -> None:
         """Report a lone seed's exception. NaN parameters often surface as one."""
         trace = "".join(traceback.format_exception(error))
-        try:
-            self._retire_diverged(list(self._live))
-            if self.group is not None and not self._live:
+        if self._live:
+            with contextlib.suppress(Exception):  # It may be too broken to give its state.
+                self._retire_diverged([0])
+            if not self._live:
                 return
-        except Exception:  # The trainer may be too broken to give its state.
-            pass
         failed = Snapshot(self._starts[0].seed, "failed", error=one_line(error), traceback=trace)
         if self._live:
             failed = replace(failed, env_steps=self._env_steps, history=self._live[0].packed())
@@ -195,6 +198,7 @@ class _Job:
             group: TrainerGroup = self._trainer_class.group(self._config, seeds)
         else:
             group = _Alone(self._trainer_class(self._config, seeds[0]))
+        self.group = group
         for index, start in enumerate(self._starts):
             if start.checkpoint:
                 group.load_state_dict(index, checkpoints.load_checkpoint(start.checkpoint))
@@ -208,7 +212,6 @@ class _Job:
         if restored and self._env_steps != self._starts[0].checkpoint_env_steps:
             raise RuntimeError("load_state_dict() did not restore env_steps")
         self._live = {index: _Log(start) for index, start in enumerate(self._starts)}
-        self.group = group
         return group
 
     def _update(self, group: TrainerGroup) -> bool:
@@ -232,6 +235,13 @@ class _Job:
         if every and after // every > before // every and after < self._config.total_env_steps:
             self._evaluate()
         return after > before
+
+    def _checkpoint(self) -> float:
+        """Send every seed's snapshot, and return the seconds until the next is due."""
+        began = time.thread_time()
+        self._send([self._snapshot(index, "running") for index in self._live])
+        asked = self._experiment.checkpoint_every_seconds
+        return max(asked, (time.thread_time() - began) / MAX_CHECKPOINT_SHARE) if asked else 0
 
     def _retire_diverged(self, suspects: Sequence[int]) -> None:
         diverged = [i for i in suspects if checkpoints.has_diverged(self.group.state_dict(i))]

@@ -45,6 +45,8 @@ class Call:
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
     streams: bool = False
+    saves: bool = False
+    """Whether it has work to save when it is stopped. Otherwise it is killed at once."""
 
 
 class Channel:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rlharness_core.histories import Curve, RunHistory, unpack_curves
-from rlharness_core.logs.curves import Points, to_curve
+from rlharness_core.logs.curves import to_curve
+from rlharness_core.logs.log import Points
 from rlharness_core.logs.names import with_standard_names
 from rlharness_core.progress import note
 from rlharness_core.running.snapshot import COMPLETE, HISTORY_FILE, read_snapshot

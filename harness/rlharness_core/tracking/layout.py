@@ -41,8 +41,9 @@ MLFLOW_STATUS: dict[RunStatus, str] = {
     "interrupted": "KILLED",
 }
 
-POINTS_PER_SUBMISSION, MIN_POINTS, MAX_POINTS = 400, 10, 200
-RETURN_POINTS_FACTOR = 5
+POINTS_PER_SUBMISSION, MIN_POINTS, MAX_POINTS = 160, 5, 200
+ENV_STEPS_PER_POINT = 20_000
+RETURN_POINTS_FACTOR = 8
 
 
 def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -53,9 +54,10 @@ def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def points_per_metric(seed_count: int) -> int:
-    """How many points MLflow gets of each curve: fewer for many seeds, since each costs a row."""
-    return min(max(POINTS_PER_SUBMISSION // seed_count, MIN_POINTS), MAX_POINTS)
+def points_per_metric(seed_count: int, total_env_steps: int) -> int:
+    """How many points MLflow gets of each curve. Many short runs get few: each point is a row."""
+    affordable = max(POINTS_PER_SUBMISSION // seed_count, total_env_steps // ENV_STEPS_PER_POINT)
+    return min(max(affordable, MIN_POINTS), MAX_POINTS)
 
 
 def thinned(

@@ -77,10 +77,11 @@ def log_points(
     if logged_until is None:
         row = tracker.get(run.run_id)
         logged_until = {key: p.env_steps for key, p in row.last_points.items()} if row else {}
+    total_env_steps = run.manifest.config["total_env_steps"]
     points = layout.thinned(
         unpack_curves(snapshot.history),
-        run.manifest.config["total_env_steps"],
-        layout.points_per_metric(len(run.manifest.seeds)),
+        total_env_steps,
+        layout.points_per_metric(len(run.manifest.seeds), total_env_steps),
         complete=snapshot.status in COMPLETE,
         logged_until=logged_until,
     )

@@ -1,6 +1,7 @@
 """The calls that are made to MLflow. No other module imports it."""
 
 import contextlib
+import getpass
 import logging
 import os
 import posixpath
@@ -27,6 +28,8 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# Opens the web interface on runs and charts, not on its pages for language models.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 50
 
 
@@ -114,6 +117,8 @@ class Tracker:
             self._client._tracking_client.store.engine.dispose()
 
     def create_run(self, experiment: str, name: str, tags: Mapping[str, str]) -> str:
+        with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+            tags = {"mlflow.user": getpass.getuser(), **tags}
         with self._translated():
             if experiment not in self._experiment_ids:
                 self._experiment_ids[experiment] = self._experiment_id(experiment)
@@ -130,7 +135,7 @@ class Tracker:
             if found is None:
                 location = self._artifact_root and self._artifact_root.as_uri()
                 try:
-                    return str(self._client.create_experiment(name, location))
+                    return str(self._client.create_experiment(name, location, _EXPERIMENT_TAGS))
                 except self._mlflow.MlflowException:
                     if self._client.get_experiment_by_name(name) is None:
                         raise  # Otherwise another command has just made it.

@@ -14,10 +14,22 @@ from rlharness_core.experiments.loading import (
     write_experiment,
 )
 
-TOML = 'trainer = "ppo"\nseeds = "0-2"\nlearning_rate = 3e-4\neval_episodes = 5\n[env_kwargs]\ng = 9.8\n'
-YAML = (
-    "trainer: ppo\nseeds: [0, 1, 2]\nlearning_rate: 3e-4\neval_episodes: 5\nenv_kwargs:\n  g: 9.8\n"
-)
+TOML = """\
+trainer = "ppo"
+seeds = "0-2"
+learning_rate = 3e-4
+eval_episodes = 5
+[env_kwargs]
+g = 9.8
+"""
+YAML = """\
+trainer: ppo
+seeds: [0, 1, 2]
+learning_rate: 3e-4
+eval_episodes: 5
+env_kwargs:
+  g: 9.8
+"""
 
 
 @pytest.fixture(autouse=True)

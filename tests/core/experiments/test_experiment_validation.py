@@ -91,6 +91,7 @@ def test_values_take_their_declared_types_and_come_back_as_data(key, given, valu
         ({"network": {"widht": 2}}, "unknown key 'network.widht'; did you mean network.width"),
         ({"Rate": 1}, "did you mean rate"),
         ({"seed": 1}, "did you mean seeds"),
+        ({"ppo": {"rate": 1}}, "unknown key 'ppo'; .*not in a section"),
         ({"zzz": 1}, "choose from .*clip"),
     ],
 )

@@ -57,7 +57,7 @@ def test_loading_runs_no_code_from_the_file(tmp_path):
 
 def test_a_newer_or_damaged_checkpoint_is_refused():
     newer = {**json.loads(dump_checkpoint({})), "version": 2}
-    with pytest.raises(UsageError, match="version 2.*upgrade rlharness"):
+    with pytest.raises(UsageError, match=r"version 2.*upgrade rlharness"):
         load_checkpoint(json.dumps(newer).encode())
     with pytest.raises(UsageError, match="damaged"):
         load_checkpoint(dump_checkpoint({"weight": torch.ones(2)})[:-30])

@@ -127,7 +127,7 @@ def test_what_a_newer_release_stored_is_refused(store, client):
     run_id = store.save_history(history(), group="future")
     manifest = Path(store.file_location(run_id, "run.json"))
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    with pytest.raises(UsageError, match="version 2.*upgrade rlharness"):
+    with pytest.raises(UsageError, match=r"version 2.*upgrade rlharness"):
         store.load_group("future")
     client.set_tag(run_id, layout.VERSION, "2")
     with pytest.raises(UsageError, match="newer rlharness"):
@@ -158,7 +158,7 @@ def test_a_store_that_was_deleted_starts_afresh_in_the_same_process(tmp_path):
 def test_a_damaged_database_is_named_and_left_alone(tmp_path):
     (tmp_path / ".rlharness").mkdir()
     (tmp_path / ".rlharness/mlflow.db").write_text("not a database" * 100)
-    with pytest.raises(StoreError, match="mlflow.db.*not a database"):
+    with pytest.raises(StoreError, match=r"mlflow.db.*not a database"):
         open_store(tmp_path)
     assert (tmp_path / ".rlharness/mlflow.db").read_text() == "not a database" * 100
 

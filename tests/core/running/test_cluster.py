@@ -1,0 +1,132 @@
+"""A real scheduler with two worker processes on loopback, each in an empty folder of its own."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import rlharness
+from rlharness_core.errors import UsageError
+from rlharness_core.running import cluster as cluster_module
+from rlharness_core.running.runner import Runner
+from tests.support import commit, edit
+from tests.toy_project import (
+    SLOW_ENV_STEPS,
+    Brake,
+    as_by_hand,
+    free_port,
+    has_ended,
+    is_listening,
+    started,
+    toy,
+    wait_until,
+    write_project,
+)
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+class Cluster:
+    def __init__(self, stack, folders):
+        self._stack, self._folders, port = stack, folders, free_port()
+        self.address, self.workers = f"tcp://127.0.0.1:{port}", []
+        self._start("scheduler", f"--port={port}")
+        wait_until(lambda: is_listening(port))
+
+    def _start(self, *words):
+        folder = self._folders.mktemp("machine")
+        env = {**os.environ, "TMPDIR": str(folder)}
+        return self._stack.enter_context(
+            started(folder, *words, *LOOPBACK, command=DASK, env=env, **QUIET)
+        )
+
+    def fill(self):
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        while len(self.workers) < 2:
+            self.workers.append(self._start("worker", self.address, "--nthreads=1", "--no-nanny"))
+        with Runner(None, cluster=self.address) as runner:
+            wait_until(lambda: runner.workers == 2)
+        return self.address
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Cluster(stack, tmp_path_factory)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_project(tmp_path / "project"))
+    return tmp_path / "project"
+
+
+def test_the_users_code_and_named_files_are_shipped(project, cluster):
+    edit(
+        project / "toy.py",
+        "return Echo()",
+        "assert Path(config.env).read_text() == 'map'; return Echo()",
+    )
+    commit(project, {".gitignore": "*.map"})
+    (project / "level.map").write_text("map")
+    with Runner(None, cluster=cluster.fill()) as runner:
+        future = runner.submit(toy("0-3", env="level.map", fault="raise"))
+        runner.resolve(toy("0-3", env="level.map", fault="raise"))
+        (project / "toy.py").unlink()
+        failed, *others = future.result()
+        assert runner.submit_call(os.getcwd).result() != str(project)
+        with pytest.raises(UsageError, match="unknown key"):
+            runner.resolve(toy(env="level.map", nonsense=1))
+    assert "the toy broke" in failed.error
+    assert [as_by_hand(run) for run in others] == [True] * 3
+
+
+def test_ppo_has_the_same_fingerprints_on_the_cluster(project, cluster):
+    def fingerprints(seeds, **where):
+        settings = {"total_env_steps": 1024, "eval_episodes": 2}
+        runs = rlharness.run("ppo-benchmark", seeds=seeds, settings=settings, **where).runs
+        return {run.seed: (run.status, run.fingerprint, run.eval_return) for run in runs}
+
+    remote = fingerprints("2,0,1", cluster=cluster.fill())
+    assert remote == fingerprints("0-2", jobs=1)
+    assert {status for status, _, _ in remote.values()} == {"finished"}
+
+
+def test_stopping_brings_a_checkpoint_home(project, cluster, tmp_path):
+    brake = Brake(tmp_path / "brake")
+    with Runner(None, cluster=cluster.fill()) as runner:
+        future = runner.submit(toy(**{**brake.settings, "checkpoint_every_seconds": 1000}))
+        brake.wait_for(0)
+        runner.stop()
+    (run,) = future.result()
+    assert (run.status, run.env_steps) == ("interrupted", brake.marks(0)[-1][0])
+
+
+def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, cluster, tmp_path):
+    brake = Brake(tmp_path / "brake")
+    with Runner(None, cluster=cluster.fill()) as runner:
+        future = runner.submit(toy("0-3", **brake.settings))
+        victim, bystander = brake.wait_for(0, 600), brake.wait_for(3)
+        dask_worker = psutil.Process(victim).parent()
+        assert dask_worker.pid in [worker.pid for worker in cluster.workers]
+        dask_worker.kill()
+        wait_until(lambda: has_ended(victim))
+        cluster.fill()
+        redone = wait_until(lambda: [steps for steps, pid in brake.marks(0) if pid != victim])
+        assert redone[0] > 100
+        assert {pid for _, pid in brake.marks(3)} == {bystander}
+        brake.release()
+    assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in future.result()] == [
+        True
+    ] * 4
+
+
+def test_an_address_where_nothing_answers_is_refused(monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 0.5)
+    with pytest.raises(UsageError, match="cannot reach a Dask scheduler"):
+        Runner(None, cluster=f"tcp://127.0.0.1:{free_port()}")

@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import rlharness
+from rlharness._api.reproduce import MetricDifference
+from rlharness._cli.main import main
+from rlharness_core.tracking.store import open_store
+from tests.support import commit, edit, git
+from tests.toy_project import by_hand, write_project
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_project(tmp_path))
+    return tmp_path
+
+
+def test_the_commit_and_its_diff_are_rebuilt(project, capfd):
+    commit(project, {".gitignore": "data/\n__pycache__/"})
+    (project / "data").mkdir()
+    (project / "data/gain").write_text("3")
+    (project / "untracked.py").write_text("GAIN = float(open('data/gain').read())")
+    edit(project / "toy.py", "GAIN = 1.0", "from untracked import GAIN")
+    (run,) = rlharness.run("toy.toml").runs
+    assert run.fingerprint != by_hand(0)[0]
+    (project / "untracked.py").unlink()
+    commit(project, {"toy.py": "raise SystemExit('the trainer has moved on')", "toy.toml": ""})
+
+    assert main(["reproduce", run.run_id]) == 0
+
+    assert capfd.readouterr().out.startswith(
+        f"IDENTICAL  the run repeats bit for bit (fingerprint {run.fingerprint})"
+    )
+    assert git(project, "status", "--porcelain") == ""
+    assert len(rlharness.list_runs()) == 1
+
+
+def test_a_difference_is_placed_and_explained(project, capfd):
+    (run,) = rlharness.run("toy.toml").runs
+    assert rlharness.reproduce(run.run_id).identical
+    edit(project / "toy.py", "GAIN - self.weight", "GAIN + (self.env_steps > 50) - self.weight")
+    manifest = Path(open_store().file_location(run.run_id, "run.json"))
+    table = json.loads(manifest.read_text())
+    numpy_now, table["packages"]["numpy"] = table["packages"]["numpy"], "0.1"
+    manifest.write_text(json.dumps(table))
+
+    result = rlharness.reproduce(run.run_id)
+
+    was = by_hand(0)[1][5]
+    assert result.first_difference == MetricDifference(
+        "episode_return", 60, was, pytest.approx(was + 0.3)
+    )
+    assert result.differences == ("toy.py has changed", f"numpy was 0.1, is {numpy_now}")
+    assert main(["reproduce", run.run_id]) == 1
+    assert capfd.readouterr().out.startswith("CHANGED  first difference at env step 60")
+
+
+def test_an_unseeded_or_crashing_trainer_does_not_reproduce(project):
+    (run,) = rlharness.run("toy.toml", settings={"seeded": False}).runs
+    result = rlharness.reproduce(run.run_id)
+    assert (result.identical, result.first_difference.env_steps, result.differences) == (
+        False,
+        10,
+        (),
+    )
+    edit(project / "toy.py", 'if "raise" in config.fault:', "if True:")
+    assert main(["reproduce", run.run_id]) == 2
+
+
+def test_what_cannot_be_reproduced_is_refused(project):
+    commit(project, {".gitignore": "__pycache__/"})
+    failed, finished = rlharness.run(
+        "toy.toml", seeds="0-1", settings={"fault": "raise"}, jobs=1
+    ).runs
+    record = open_store().save_record("check", "a check")
+    (project / ".git").rename(project / "gone")
+    for name, message in [
+        (failed.run_id, "has not finished"),
+        ("toy", "names 2 runs"),
+        (record, "is a check"),
+        ("0" * 32, "nothing is stored under"),
+        (finished.run_id, "fetch that commit"),
+    ]:
+        with pytest.raises(rlharness.UsageError, match=message):
+            rlharness.reproduce(name)
