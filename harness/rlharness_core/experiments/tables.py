@@ -1,5 +1,6 @@
 """Read TOML and YAML files, and the values typed after `--set`."""
 
+import contextlib
 import re
 import tomllib
 from collections.abc import Hashable, Iterable
@@ -79,11 +80,9 @@ def parse_value(text: str) -> Any:
         return None
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    for number in (int, float):
-        try:
+    for number in (int, float) if text.lower() != "nan" else ():
+        with contextlib.suppress(ValueError):
             return number(text)
-        except ValueError:
-            continue
     if not text.startswith(("[", "{", '"', "'")):
         return text
     try:

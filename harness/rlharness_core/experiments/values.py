@@ -100,7 +100,10 @@ def convert(key: str, value: Any, declared: Any) -> Any:
     try:
         return _convert(key, value, declared)
     except _MismatchError:
-        raise UsageError(f"{key} must be {_describe(declared)}, not {value!r}") from None
+        message = f"{key} must be {_describe(declared)}, not {value!r}"
+        if declared is str and isinstance(value, int | float):
+            message += f'; if that is meant as text, write "{value}" with the quotes'
+        raise UsageError(message) from None
 
 
 def _convert(key: str, value: Any, declared: Any) -> Any:

@@ -223,7 +223,7 @@ class Runner:
         self, place: Place, settings: Mapping[str, Any], code: CodeBundle | None, python: str | None
     ) -> WorkerSpec:
         if code:
-            code = replace(code, origin=str(self._project))
+            code = replace(code, origin=code.origin or str(self._project))
         elif self._cluster:
             code = self._bundle(self._project, place, named_files(settings, self._project, place))
         return WorkerSpec(python, code) if code else spec_in_place(self._project, place, python)

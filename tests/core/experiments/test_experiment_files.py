@@ -150,6 +150,8 @@ def test_bad_seeds_are_refused(given):
         ("a.b:C", "a.b:C"),
         ('"12"', "12"),
         ("a=b", "a=b"),
+        ("nan", "nan"),
+        ("inf", float("inf")),
         ("[64, 64]", [64, 64]),
         ("[a.b:C]", ["a.b:C"]),
         ("{g=9.8, mode=fast}", {"g": 9.8, "mode": "fast"}),
