@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.checking import experiment_side
-from rlharness_core.checking.changes import Changes
 from rlharness_core.checking.launch import Run, wait_for
 from rlharness_core.checking.leaks import find_leak
+from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import ProbeOptions

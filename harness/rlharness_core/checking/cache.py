@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from rlharness_core import timings
 from rlharness_core.checking.launch import PROBE_FOLDER
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import TRACE_FORMAT
@@ -24,7 +25,8 @@ _VOLATILE = re.compile(
 def cache_key(*inputs: object) -> str:
     """A digest of `inputs`, the machine, the environment variables and the probe."""
     variables = {key: value for key, value in os.environ.items() if not _VOLATILE.fullmatch(key)}
-    scripts = (*PROBE_FOLDER.rglob("*.py"), Path(__file__).with_name("experiment_side.py"))
+    side_scripts = (Path(__file__).with_name("experiment_side.py"), Path(timings.__file__))
+    scripts = (*PROBE_FOLDER.rglob("*.py"), *side_scripts)
     probe = [path.read_text("utf-8") for path in sorted(scripts)]
     content = [TRACE_FORMAT, inputs, variables, platform.uname()[:5], probe]
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()

@@ -7,7 +7,6 @@ import importlib.machinery
 import importlib.util
 import json
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,20 +14,11 @@ from typing import Any
 PLAN_FILE = "plan.json"
 REFUSAL_FILE = "refusal.txt"
 ENV_STEPS_FILE = "env_steps.txt"
-_TIMING = re.compile(
-    r"(^|[^a-z])(seconds?|secs?|ms|s|fps|sps|speed|elapsed|duration|throughput|wall(time|clock)?"
-    r"|(run)?time(?!.?(limit|step|out)))([^a-z]|$)"
-)
-
-
-def is_timing(metric: str) -> bool:
-    """Whether a metric's name says that it measures time, and so never repeats."""
-    *section, name = metric.lower().split("/")
-    return bool(_TIMING.search(name)) or section[:1] in (["timing"], ["perf"], ["speed"])
 
 
 def _train(experiment: Any, folder: Path) -> None:
     from rlharness_core.experiments import configs, validation
+    from rlharness_core.timings import is_timing
 
     recorder = sys.modules["_rlharness_probe.install"].recorders[0]
     trainer_class = configs.import_object(experiment.trainer)

@@ -10,7 +10,12 @@ from rlharness_core.checking.difference import Difference, count, describe, scie
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.finding import Finding
 from rlharness_core.checking.leaks import exported
-from rlharness_core.checking.replaying import UPDATES_PAST_A_CHANGE, OutOfStepError, replay, rule
+from rlharness_core.checking.replay.replaying import (
+    UPDATES_PAST_A_CHANGE,
+    OutOfStepError,
+    replay,
+    rule,
+)
 from rlharness_core.checking.result import CheckWarning
 from rlharness_core.checking.tolerances import half_precision
 from rlharness_core.checking.trace import Stream, Tensor, Trace

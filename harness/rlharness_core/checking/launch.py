@@ -33,7 +33,7 @@ _SECONDS_AFTER_CUT = 2.0
 _OUTPUT_TAIL_BYTES = 6000
 
 
-def _probe_variables(options: ProbeOptions, source_roots: Iterable[Path | str]) -> dict[str, str]:
+def probe_variables(options: ProbeOptions, source_roots: Iterable[Path | str]) -> dict[str, str]:
     """The environment variables that load the probe and put `source_roots` first."""
     Path(options.folder).mkdir(parents=True, exist_ok=True)
     inherited = [e for e in os.environ.get("PYTHONPATH", "").split(os.pathsep) if e]
@@ -67,7 +67,7 @@ class Run:
         lines = {str(tree / path): sorted(numbers) for path, numbers in traced_lines.items()}
         options = replace(options, tree=str(tree), lines=lines)
         env = {key: value for key, value in os.environ.items() if key not in REPOSITORY_VARIABLES}
-        env |= _probe_variables(options, (tree / root for root in side.source_roots))
+        env |= probe_variables(options, (tree / root for root in side.source_roots))
         env |= {"PYTHONUNBUFFERED": "1", "PWD": str(tree / side.folder)}
         if side.python:
             env["PATH"] = os.pathsep.join([str(Path(side.python).parent), env.get("PATH", "")])

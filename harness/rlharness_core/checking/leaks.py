@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from rlharness_core.checking.changes import Changes
+from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import Side
 from rlharness_core.checking.trace import Trace
 

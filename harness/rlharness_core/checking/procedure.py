@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.bench import Bench, SideError
 from rlharness_core.checking.cache import TraceCache
-from rlharness_core.checking.changes import Changes, find_changes
-from rlharness_core.checking.coverage import Coverage
 from rlharness_core.checking.finding import Finding
 from rlharness_core.checking.ladder import Ladder
+from rlharness_core.checking.lines.changes import Changes, find_changes
+from rlharness_core.checking.lines.coverage import Coverage
 from rlharness_core.checking.options import command_line
 from rlharness_core.checking.planning import Plans, plan_sides, shrunk_by_plan, shrunk_by_trace
 from rlharness_core.checking.request import CheckRequest, Side
@@ -131,6 +131,7 @@ def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
     seen = diagnostics.observed([head for _, head in runs])
     seen = replace(seen, cut_short=runs[-1][1].cut_short)
     warnings = [
+        *_same_sides(bench, runs[-1]),
         *(warning for each in findings for warning in each.warnings),
         *(warning for _, head in runs for warning in diagnostics.faults(head)),
         *(diagnostics.blind_spots(seen) if passes else ()),
@@ -155,6 +156,13 @@ def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
 def _gravity(finding: Finding) -> tuple[int, float]:
     rank = ("identical", "rounding", "inconclusive", "changed").index(finding.verdict)
     return rank, finding.replay.largest_error if finding.replay else 0.0
+
+
+def _same_sides(bench: Bench, traces: tuple[Trace, Trace]) -> Iterable[CheckWarning]:
+    same_run = bench.command(bench.base) == bench.command(bench.head)
+    if not bench.changes.paths and same_run and traces[0].python == traces[1].python:
+        message = "both sides are the same code; to check the last commit, add `--base HEAD~1`"
+        yield CheckWarning("no_change", message)
 
 
 def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iterable[CheckWarning]:

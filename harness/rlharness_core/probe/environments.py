@@ -5,6 +5,7 @@ The outermost, because the innermost never sees a time limit.
 
 import functools
 import inspect
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -97,15 +98,21 @@ def _wrap(method: Any, observe: Any) -> Any:
 
 
 def _stream_of(env: Any) -> Any:
-    """None for an environment that is recorded through those inside it."""
+    """None for an environment that is recorded through those inside it, or the vector around it."""
     if id(env) not in _streams:
         core = env.unwrapped
         if id(core) not in _streams:
-            holds_envs = hasattr(core, "env_fns") and _sees_through_vectors
+            elsewhere = hasattr(core, "env_fns") if _sees_through_vectors else _in_vector_worker()
             width = getattr(core, "num_envs", 1) if hasattr(core, "single_action_space") else 1
-            _remember(core, None if holds_envs else _recorders[0].new_stream(int(width)))
+            _remember(core, None if elsewhere else _recorders[0].new_stream(int(width)))
         _remember(env, _streams[id(core)])
     return _streams[id(env)]
+
+
+def _in_vector_worker() -> bool:
+    """Whether this process serves a Gymnasium `AsyncVectorEnv`, which names its workers so."""
+    processes = sys.modules.get("multiprocessing")
+    return processes is not None and processes.current_process().name.startswith("Worker<")
 
 
 def _remember(env: Any, stream: Any) -> None:

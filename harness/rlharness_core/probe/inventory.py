@@ -1,5 +1,7 @@
 """The numbered list of a process's parameters and buffers."""
 
+import gc
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,18 +40,30 @@ class Inventory:
         self._known: dict[object, Entry] = {}
         self.entries: list[Entry] = []
 
-    def entry_of(self, parameter: Any) -> Entry:
-        if id(parameter) not in self._known:
-            for found in self._modules.tensors():
-                self._add(found, found.attribute in found.module._parameters)
-            bare = Found(parameter, f"tensor{len(self.entries)}", "", parameter, "", 0)
-            self._add(bare, is_parameter=True)
-        return self._known[id(parameter)]
+    def entries_of(self, parameters: Sequence[Any]) -> list[Entry]:
+        # A lazy parameter that was never called has no value to record.
+        real = [p for p in parameters if id(p) in self._known or self._has_value(p)]
+        if any(id(parameter) not in self._known for parameter in real):
+            self._take_modules()
+            bare = [parameter for parameter in real if id(parameter) not in self._known]
+            names = _variable_names(bare)
+            for parameter in bare:
+                name = names.get(id(parameter), f"an unnamed {list(parameter.shape)} tensor")
+                self._add(Found(parameter, name, "", parameter, "", 0), is_parameter=True)
+        return [self._known[id(parameter)] for parameter in real]
+
+    def _has_value(self, tensor: Any) -> bool:
+        return not self._torch.nn.parameter.is_lazy(tensor) and not tensor.is_meta
+
+    def _take_modules(self) -> None:
+        gc.collect()  # Or the numbers would depend on when garbage was last collected.
+        for found in self._modules.tensors():
+            self._add(found, found.attribute in found.module._parameters)
 
     def _add(self, found: Found, is_parameter: bool) -> None:
         tensor = found.tensor
         key = id(tensor) if is_parameter else (id(found.module), found.attribute)
-        if key in self._known or tensor.is_meta or self._torch.nn.parameter.is_lazy(tensor):
+        if key in self._known or not self._has_value(tensor):
             return
         self._known[key] = entry = Entry(len(self.entries), found, is_parameter)
         self.entries.append(entry)
@@ -65,3 +79,15 @@ class Inventory:
             "sketch": tensors.sketch(tensor),
         }
         self._log.write("tensor", entry.index, description)
+
+
+def _variable_names(parameters: Sequence[Any]) -> dict[int, str]:
+    """For tensors in no module: the attribute, global variable or key that holds each."""
+    wanted = set(map(id, parameters))
+    names: dict[int, str] = {}
+    for holder in gc.get_referrers(*parameters) if parameters else ():
+        table = holder if type(holder) is dict else getattr(holder, "__dict__", {})
+        for key, value in list(table.items()):
+            if id(value) in wanted and isinstance(key, str):
+                names.setdefault(id(value), key)
+    return names

@@ -99,7 +99,7 @@ class Learner:
             self._introduce()
         pending = []
         for group in optimizer.param_groups:
-            entries = [self._entry_of(parameter) for parameter in group["params"]]
+            entries = self._entries_of(group["params"])
             pending.append((group, [entry for entry in entries if entry.tensor.grad is not None]))
         count = max((entry.updates + 1 for _, found in pending for entry in found), default=0)
         budget = self._options.budget
@@ -119,12 +119,13 @@ class Learner:
         if self._lockstep is not None:
             self._lockstep.before_step(updates)
 
-    def _entry_of(self, parameter: Any) -> Entry:
-        entry = self._inventory.entry_of(parameter)
-        if not entry.in_optimizer and parameter.requires_grad:
-            entry.in_optimizer = True
-            self._log.write("optimized", entry.index)
-        return entry
+    def _entries_of(self, parameters: list[Any]) -> list[Entry]:
+        entries = self._inventory.entries_of(parameters)
+        for entry in entries:
+            if not entry.in_optimizer and entry.tensor.requires_grad:
+                entry.in_optimizer = True
+                self._log.write("optimized", entry.index)
+        return entries
 
     def _update(self, entry: Entry, group: int, values: dict[str, float]) -> Update:
         entry.updates += 1

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from rlharness_core.checking.result import FileLines
 from rlharness_core.git import working_tree_files
 from tests.core.checking.toy import Repository, codes, place
 from tests.support import CHECKOUT, git
@@ -18,7 +19,8 @@ import sys
 from stable_baselines3 import PPO
 
 env, seed, result = sys.argv[1:]
-model = PPO("MlpPolicy", env, n_steps=256, n_epochs=2, seed=int(seed), learning_rate=lambda p: p * 3e-4)
+settings = dict(n_steps=256, n_epochs=2, learning_rate=lambda p: p * 3e-4)
+model = PPO("MlpPolicy", env, seed=int(seed), **settings)
 model.learn(700)
 vector = model.policy.parameters_to_vector()
 open(result, "a").write(hashlib.sha256(vector.tobytes()).hexdigest() + "\\n")
@@ -76,9 +78,7 @@ def test_bugs_in_stable_baselines3(sb3, env, file, old, new, optimizer_step):
     result = sb3.edit(old, new, file).check(command=train(env))
     assert place(result) == ("changed", "gradient", optimizer_step)
     assert result.first_divergence.where == f"optimizer step {optimizer_step} (env step 256)"
-    (lines,) = result.first_divergence.changed_lines
-    assert lines.file == file
-    assert abs(lines.lines[0] - line) <= (1 if new == "pass" else 0)
+    assert result.first_divergence.changed_lines == (FileLines(file, (line,)),)
 
 
 @pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="needs this project's repository")
@@ -89,10 +89,11 @@ def test_our_ppo_in_a_copy_of_this_project(tmp_path):
             shutil.copy(CHECKOUT / name, tmp_path / name)
     project, file = Repository(tmp_path, {}), "trainers/rlharness_trainers/ppo/advantages.py"
     project.edit("\ndef ", "\n# A comment.\ndef ", file)
-    result = project.check(experiment="ppo-cartpole", optimizer_steps=200)
-    assert (result.verdict, result.observed.optimizer_steps) == ("identical", 200)
+    result = project.check(experiment="ppo-cartpole", optimizer_steps=400)
+    assert result.verdict == "identical"
+    assert 200 < result.observed.optimizer_steps <= 400
     assert "cut_short" not in codes(result)
     project.edit("gamma * gae_lambda", "gamma", file)
-    result = project.check(experiment="ppo-cartpole", optimizer_steps=200)
+    result = project.check(experiment="ppo-cartpole", optimizer_steps=400)
     assert place(result) == ("changed", "gradient", 1)
     assert result.first_divergence.changed_lines[0].file == file

@@ -173,6 +173,7 @@ optimizer.step()
     result = toy.check()
     assert (result.verdict, result.passed) == ("inconclusive", False)
     assert "bfloat16" in result.summary
+    assert result.first_divergence.parameter == "weight"
 
 
 def test_environments_in_subprocesses_are_replayed(toy):

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from rlharness_core.checking import distances
 from rlharness_core.checking.difference import (
     ENVIRONMENT_SIGNALS,
     Difference,
@@ -16,8 +15,9 @@ from rlharness_core.checking.difference import (
     stream_detail,
 )
 from rlharness_core.checking.digests import compared_events
-from rlharness_core.checking.distances import Array, norm, relative_norm, subtract, unpack
-from rlharness_core.checking.follower import Pair, Update
+from rlharness_core.checking.replay import distances
+from rlharness_core.checking.replay.distances import Array, norm, relative_norm, subtract, unpack
+from rlharness_core.checking.replay.follower import Pair, Update
 from rlharness_core.checking.result import Signal
 from rlharness_core.checking.tolerances import (
     FLOAT32_TOLERANCE,
@@ -102,7 +102,8 @@ class Judge:
         return True
 
     def _sized(self, difference: Difference, error: float) -> Difference:
-        amount = f" by {scientific(error)}" if math.isfinite(error) else ""
+        barely = "just over " if scientific(error) == scientific(self.tolerance) else ""
+        amount = f" by {barely}{scientific(error)}" if math.isfinite(error) else ""
         limit = f" (rounding would be under {scientific(self.tolerance)})" if amount else ""
         return replace(difference, detail=f"{difference.detail}{amount}{limit}", size=error)
 

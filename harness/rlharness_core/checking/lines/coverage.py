@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from rlharness_core.checking.changes import Changes, Witnesses
+from rlharness_core.checking.lines.changes import Changes, Witnesses
 from rlharness_core.checking.result import FileLines
 from rlharness_core.checking.trace import Trace
 

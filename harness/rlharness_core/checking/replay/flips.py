@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from rlharness_core.checking.distances import Array, cosine, subtract, unpack
-from rlharness_core.checking.follower import Pair, Update
-from rlharness_core.checking.judge import Key, Suspect, thinned
+from rlharness_core.checking.replay.distances import Array, cosine, subtract, unpack
+from rlharness_core.checking.replay.follower import Pair, Update
+from rlharness_core.checking.replay.judge import Key, Suspect, thinned
 from rlharness_core.checking.trace import Stream, Tensor
 from rlharness_core.probe.tensors import Packed
 from rlharness_core.probe.values import Flat

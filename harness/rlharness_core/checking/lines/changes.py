@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlharness_core.checking.code_lines import CodeLines
+from rlharness_core.checking.lines.code_lines import CodeLines
 
 COMPILED_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"}
 _MOVED_SIMILARITY = 0.5
@@ -122,7 +122,9 @@ def _hunks(old: dict[int, str], new: dict[int, str]) -> Iterator[tuple[list[int]
     texts = [old[number] for number in olds], [new[number] for number in news]
     for tag, i, j, k, m in difflib.SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
         if tag != "equal":
-            yield olds[i:j], news[k:m], news[min(k, len(news) - 1)] if news else 1
+            gap = olds[i] - (olds[i - 1] if i else 0) if i < j else 1
+            place = min([(news[k - 1] if k else 0) + gap, *news[k : k + 1]])
+            yield olds[i:j], news[k:m], place
 
 
 def _file_change(base: Path, head: Path, old_path: str | None, path: str) -> FileChange | None:

@@ -10,12 +10,12 @@ from typing import Literal
 from rlharness_core.checking.bench import Bench, SideError, raise_problem
 from rlharness_core.checking.difference import Difference, count
 from rlharness_core.checking.digests import length_differences
-from rlharness_core.checking.flips import Retrial, Witness, more_than_chance
-from rlharness_core.checking.follower import Follower
-from rlharness_core.checking.hub import Hub
-from rlharness_core.checking.judge import Judge, Suspect
 from rlharness_core.checking.launch import Run
 from rlharness_core.checking.pairing import Pairing, pair_up
+from rlharness_core.checking.replay.flips import Retrial, Witness, more_than_chance
+from rlharness_core.checking.replay.follower import Follower
+from rlharness_core.checking.replay.hub import Hub
+from rlharness_core.checking.replay.judge import Judge, Suspect
 from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import Replay
 from rlharness_core.checking.trace import Trace, read_trace

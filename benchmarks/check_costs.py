@@ -1,0 +1,162 @@
+"""What a check costs in time, memory and disk. Run: python -m benchmarks.check_costs [PART ...]"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import copytree, ignore_patterns
+
+import psutil
+
+from rlharness_core.checking.launch import PINNED, probe_variables
+from rlharness_core.probe.options import ProbeOptions
+
+SB3_SCRIPT = """\
+import sys
+import stable_baselines3
+algorithm, env, env_steps = sys.argv[1:]
+getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=0).learn(int(env_steps))
+"""
+LARGE_SCRIPT = """\
+import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(2000, 2000) for _ in range(25)))
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
+for _ in range(5):
+    optimizer.zero_grad()
+    model(torch.randn(4, 2000)).square().mean().backward()
+    optimizer.step()
+"""
+BUFFERS = "stable_baselines3/common/buffers.py"
+EDITS = {
+    "a rename": (BUFFERS, "last_gae_lam", "running_advantage"),
+    "λ dropped": (BUFFERS, "* self.gae_lambda * next_non", "* next_non"),
+    "the ratio as a quotient": (
+        "stable_baselines3/ppo/ppo.py",
+        "th.exp(log_prob - rollout_data.old_log_prob)",
+        "th.exp(log_prob) / th.exp(rollout_data.old_log_prob)",
+    ),
+}
+ENDLESS_PPO = ("PPO", "CartPole-v1", "10000000")
+
+
+def git(repository: Path, *words: str) -> None:
+    identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")
+    subprocess.run(["git", *identity, *words], cwd=repository, check=True, capture_output=True)
+
+
+def make_repository(folder: Path) -> Path:
+    spec = find_spec("stable_baselines3")
+    assert spec and spec.origin, "install rlharness[dev]"
+    copytree(Path(spec.origin).parent, folder / spec.name, ignore=ignore_patterns("__pycache__"))
+    (folder / "train.py").write_text(SB3_SCRIPT)
+    (folder / "large.py").write_text(LARGE_SCRIPT)
+    for words in (("init",), ("add", "--all"), ("commit", "--message", "Base")):
+        git(folder, *words)
+    return folder
+
+
+def bytes_under(*folders: Path) -> int:
+    total = 0
+    for place, _, names in (entry for folder in folders for entry in os.walk(folder)):
+        for name in names:
+            try:
+                total += Path(place, name).lstat().st_size
+            except FileNotFoundError:
+                continue
+    return total
+
+
+def resident_bytes(process: psutil.Process) -> tuple[int, int]:
+    """Of the driver, and of its largest child."""
+    try:
+        children = [child.memory_info().rss for child in process.children(recursive=True)]
+        return process.memory_info().rss, max(children, default=0)
+    except psutil.Error:
+        return 0, 0
+
+
+def check(repository: Path, edit: Sequence[str], *words: str, watch: bool = False) -> str:
+    """Time the whole command. With `watch`, sample its memory and disk instead."""
+    path = repository / edit[0]
+    assert edit[1] in path.read_text(), edit
+    path.write_text(path.read_text().replace(*edit[1:]))
+    peaks = [0, 0, 0]
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as answer:
+        started = time.monotonic()
+        process = psutil.Popen(
+            [sys.executable, "-m", "rlharness", "check", "--json", "--no-cache", *words],
+            cwd=repository,
+            env={**os.environ, "TMPDIR": scratch},
+            stdout=answer,
+            stderr=subprocess.DEVNULL,
+        )
+        while watch and process.poll() is None:
+            disk = bytes_under(Path(scratch), repository / ".rlharness")
+            peaks = list(map(max, peaks, (*resident_bytes(process), disk)))
+            time.sleep(0.3)
+        process.wait()
+        seconds = time.monotonic() - started
+        answer.seek(0)
+        result = json.load(answer)
+    git(repository, "checkout", "--", ".")
+    line = f"{result['verdict']}, {result['observed']['optimizer_steps']:,} steps, {seconds:.0f} s"
+    driver, side, disk = (f"{peak / 1e6:,.0f} MB" for peak in peaks)
+    return f"{line}; driver {driver}, largest side {side}, disk {disk}" if watch else line
+
+
+def times(repository: Path) -> None:
+    for name, edit in EDITS.items():
+        for words in (("PPO", "CartPole-v1", "4096"), ENDLESS_PPO):
+            print(f"{name}: {check(repository, edit, '--', sys.executable, 'train.py', *words)}")
+
+
+def overhead(repository: Path) -> None:
+    runs = (("PPO", "CartPole-v1", "12288"), ("DQN", "CartPole-v1", "8000"))
+    for words in (*runs, ("SAC", "Pendulum-v1", "800")):
+        seconds: dict[bool, list[float]] = {False: [], True: []}
+        for probed in (False, True) * 3:
+            with tempfile.TemporaryDirectory() as folder:
+                variables = probe_variables(ProbeOptions(folder), []) if probed else PINNED
+                started = time.monotonic()
+                command = [sys.executable, "train.py", *words]
+                subprocess.run(command, cwd=repository, env={**os.environ, **variables}, check=True)
+                seconds[probed].append(time.monotonic() - started)
+        plain, slower = map(statistics.median, seconds.values())
+        print(f"the probe adds {slower / plain - 1:.0%} to {plain:.1f} s of {words[0]}")
+
+
+def memory(repository: Path) -> None:
+    for budget in ("2000", "20000"):
+        words = ("--optimizer-steps", budget, "--", sys.executable, "train.py", *ENDLESS_PPO)
+        print(check(repository, EDITS["the ratio as a quotient"], *words, watch=True))
+
+
+def large(repository: Path) -> None:
+    edit = ("large.py", "torch.randn(4, 2000)", "torch.randn(4, 2000) / 7 * 7")
+    result = check(repository, edit, "--", sys.executable, "large.py", watch=True)
+    print(f"100 million parameters: {result}")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (times, overhead, memory, large)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
+    names = parser.parse_args().parts or list(parts)
+    if unknown := set(names) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        repository = make_repository(Path(folder))
+        for name in names:
+            parts[name](repository)
+
+
+if __name__ == "__main__":
+    main()

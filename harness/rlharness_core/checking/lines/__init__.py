@@ -1,0 +1,1 @@
+"""Which lines a change touches, and which of them ran."""

@@ -1,0 +1,1 @@
+"""Running two sides in lockstep, to tell rounding from a change."""
