@@ -27,7 +27,24 @@ def test_it_learns_cartpole():
     assert np.mean(returns[:10]) < 60 and np.mean(returns[-10:]) > 150
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "LunarLander-v3"])
+class GlobalNoise(gym.Env):
+    """Draws from NumPy's global stream, as many hand-written environments do."""
+
+    observation_space = gym.spaces.Dict(noise=gym.spaces.Box(0, 1, (2,), np.float64))
+    action_space = gym.spaces.Discrete(2, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        return {"noise": np.random.rand(2)}, {}
+
+    def step(self, action):
+        assert action in (5, 6)
+        return {"noise": np.random.rand(2)}, np.random.rand(), np.random.rand() < 0.1, False, {}
+
+
+@pytest.mark.parametrize(
+    "env",
+    ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "LunarLander-v3", f"{__name__}:GlobalNoise"],
+)
 @pytest.mark.parametrize("updates_before", [0, 5])
 def test_a_seed_repeats_and_resumes_exactly(env, updates_before):
     config = PGConfig(env=env, max_episode_steps=30, batch_episodes=3, max_episodes=4)

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rlharness_trainers.envs.global_streams import with_own_global_streams
 from rlharness_trainers.envs.making import Env, make_env
 from rlharness_trainers.envs.observations import flatten_observations, observation_size
 from rlharness_trainers.envs.restorable import Restorable
@@ -30,12 +31,7 @@ class PG:
         self.env_steps = 0
         """Steps of the episodes that `update` has reported on."""
         self.exact_resume = config.mode == "online"
-        actor_count = 1 if config.mode == "online" else config.actor_threads
-        self._actors = []
-        for index, env_seed in enumerate(derived_seeds(seed, "environments", actor_count)):
-            env = Restorable(make_env(config))
-            env.reset(seed=env_seed)
-            self._actors.append(Actor(env, stream(seed, f"actions {index}")))
+        self._actors = _make_actors(config, seed)
         self._learner = Learner(config, seed, self._actors[0].env)
         self._unread: list[Report] = []
         self._pipeline: Pipeline | None = None
@@ -154,6 +150,17 @@ class PG:
         self._stop_pipeline()
         for actor in self._actors:
             actor.env.close()
+
+
+def _make_actors(config: PGConfig, seed: int) -> list[Actor]:
+    if config.mode == "online":
+        envs = [with_own_global_streams(make_env(config))]
+    else:  # Threads cannot take turns with the global streams, and nothing repeats here anyway.
+        envs = [make_env(config) for _ in range(config.actor_threads)]
+    actors = [Actor(Restorable(env), stream(seed, f"actions {i}")) for i, env in enumerate(envs)]
+    for actor, env_seed in zip(actors, derived_seeds(seed, "environments", len(envs)), strict=True):
+        actor.env.reset(seed=env_seed)
+    return actors
 
 
 def _merged(reports: Sequence[Report]) -> Report:
