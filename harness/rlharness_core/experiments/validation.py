@@ -1,5 +1,6 @@
 """Check an experiment against its trainer and environment, before anything is trained or stored."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,7 +93,9 @@ def _refusal(error: BaseException, context: str) -> UsageError:
 
 def _try_environment(trainer_class: Any, config: Any) -> None:
     try:
-        close(make_env(trainer_class, config))
+        # A refusal is one line. A warning that matters comes again when the trainer is built.
+        with warnings.catch_warnings(record=True):
+            close(make_env(trainer_class, config))
     except Exception as error:
         import gymnasium
 
@@ -100,7 +103,9 @@ def _try_environment(trainer_class: Any, config: Any) -> None:
         if isinstance(error, unknown) and ":" not in config.env:
             hint = suggestion(config.env, gymnasium.registry)
             if not hint.endswith("?"):
-                hint = "give a Gymnasium id such as CartPole-v1, or module:Id for one of your own"
+                hint = (
+                    "give a Gymnasium id such as CartPole-v1, or module:Id to import one"
+                )
             raise UsageError(f"unknown environment {config.env!r}; {hint}") from None
         if isinstance(error, gymnasium.error.Error):
             reason = " ".join(str(error).split())

@@ -141,8 +141,9 @@ class Runner:
             recorder = self._open_recorder()
             run_ids = recorder.register(manifest) if recorder else [""] * len(experiment.seeds)
             starts = [Snapshot(seed) for seed in experiment.seeds]
-            memory = (inspection.worker_bytes, inspection.seed_bytes)
-            self._train(Work(manifest, spec, run_ids, starts, *memory, spread, on_progress), future)
+            self._train(
+                Work(manifest, spec, run_ids, starts, inspection, spread, on_progress), future
+            )
 
         self._after(self._inspect(spec, experiment), begin, future)
         return future
@@ -170,8 +171,9 @@ class Runner:
             if recorder := self._open_recorder():
                 recorder.take_over(stored, manifest)
             run_ids = [run.run_id for run in stored]
-            memory = (inspection.worker_bytes, inspection.seed_bytes)
-            self._train(Work(manifest, spec, run_ids, starts, *memory, True, on_progress), future)
+            self._train(
+                Work(manifest, spec, run_ids, starts, inspection, True, on_progress), future
+            )
 
         inspected = self._inspect(spec, manifest.experiment([start.seed for start in starts]))
         self._after(inspected, begin, future)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,15 @@ def loaded_sources(tree: Path, trainer: str) -> dict[str, Source]:
             shown = file.relative_to(tree) if inside else file
             sources[name] = Source(shown.as_posix(), _digest(file))
     return dict(sorted(sources.items()))
+
+
+def refuse_edits(tree: Path, trainer: str, expected: Mapping[str, Source]) -> None:
+    """Raise if this worker has loaded another version of a file than the one that validated."""
+    for name, source in loaded_sources(tree, trainer).items():
+        if expected.get(name, source).digest != source.digest:
+            raise UsageError(
+                f"{source.file} was edited while the command ran; go on with `rlharness resume`"
+            )
 
 
 def refuse_leaks(code: CodeBundle) -> None:

@@ -14,10 +14,11 @@ from rlharness_core.progress import note
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
 from rlharness_core.running.checkpoints import checkpoint_file_name
 from rlharness_core.running.dispatch import Dispatcher, Task
+from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import StoppedError, WorkerLostError
 from rlharness_core.running.results import RunResult, run_result
 from rlharness_core.running.snapshot import Snapshot
-from rlharness_core.running.training import Report, train
+from rlharness_core.running.training import Order, Report, train
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.tracking.manifest import Manifest
 from rlharness_core.tracking.recorder import Recorder
@@ -44,8 +45,7 @@ class Work:
     spec: WorkerSpec
     run_ids: Sequence[str]
     starts: Sequence[Snapshot]
-    worker_bytes: int = 0
-    seed_bytes: int = 0
+    inspection: Inspection
     spread: bool = True
     on_progress: Callable[[int], None] | None = None
 
@@ -67,7 +67,9 @@ class Submission:
     def start(self, capacity: Capacity) -> None:
         work, groups = self._work, []
         for seeds in self._by_checkpoint(self._seeds):
-            count = group_count(len(seeds), capacity, work.worker_bytes, work.seed_bytes)
+            count = group_count(
+                len(seeds), capacity, work.inspection.worker_bytes, work.inspection.seed_bytes
+            )
             groups += split_evenly(seeds, count if work.manifest.stackable else len(seeds))
         self._services.dispatcher.add(*map(self._task, groups), expected=True)
 
@@ -84,16 +86,17 @@ class Submission:
         # A fault of a worker or of another seed must not change a result that nobody interrupted.
         uninterrupted = not any(start.checkpoint for start in work.starts)
         exact = uninterrupted and work.manifest.reproducible
+        order = Order(work.manifest.experiment(seeds), starts, work.inspection.sources, exact)
 
         def split(parts: int) -> list[Task]:
             return [self._task(part) for part in split_evenly(seeds, parts)]
 
         return Task(
             work.spec,
-            Call(train, (work.manifest.experiment(seeds), starts, exact), streams=True, saves=True),
+            Call(train, (order,), streams=True, saves=True),
             on_done=lambda _, error: self._guarded(self._on_done, seeds, error),
             on_event=lambda report: self._on_report(seeds, report),
-            memory_bytes=work.worker_bytes + len(seeds) * work.seed_bytes,
+            memory_bytes=work.inspection.worker_bytes + len(seeds) * work.inspection.seed_bytes,
             split=split if work.spread and len(seeds) > 1 else None,
         )
 

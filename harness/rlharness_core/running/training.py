@@ -1,11 +1,8 @@
 """The training loop that a worker runs, the same on this machine and on a cluster."""
 
 import contextlib
-import math
-import sys
 import time
 import traceback
-from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,16 +15,16 @@ from rlharness_core.experiments.validation import close, make_env
 from rlharness_core.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
-    Curve,
     RunStatus,
-    pack_curves,
-    unpack_curves,
 )
-from rlharness_core.protocol import Policy, Trainer, TrainerGroup
+from rlharness_core.protocol import TrainerGroup
 from rlharness_core.running import checkpoints
+from rlharness_core.running.alone import Alone
 from rlharness_core.running.evaluation import episode_returns, global_random_state_kept
 from rlharness_core.running.machine import describe_platform
+from rlharness_core.running.metric_log import MetricLog
 from rlharness_core.running.snapshot import COMPLETE, Snapshot
+from rlharness_core.running.sources import Source, refuse_edits
 from rlharness_core.running.worker import Channel
 
 PROGRESS_EVERY_SECONDS = 0.25
@@ -45,113 +42,36 @@ class Report:
     snapshots: tuple[Snapshot, ...] = ()
 
 
-def train(
-    channel: Channel, experiment: Experiment, starts: Sequence[Snapshot], exact: bool
-) -> None:
-    """Train seeds together from their snapshots, which are all at the same step.
+@dataclass(frozen=True)
+class Order:
+    """Seeds to train together from their snapshots, which are all at the same step."""
 
-    A lone seed's exception is its result. A group's is raised, since it names no seed. If the
-    run must be `exact` and its checkpoint cannot restore everything, it starts over.
-    """
-    job = _Job(channel, experiment, starts, exact)
+    experiment: Experiment
+    starts: Sequence[Snapshot]
+    sources: Mapping[str, Source]
+    """The code that the run is recorded with."""
+    exact: bool
+    """Whether to start over if the checkpoints cannot restore everything."""
+
+
+def train(channel: Channel, order: Order) -> None:
+    """A lone seed's exception is its result. A group's is raised, since it names no seed."""
+    job = _Job(channel, order)
     try:
         job.run()
     except (Exception, SystemExit) as error:
-        if len(starts) > 1:
+        if len(order.starts) > 1:
             raise
         job.fail(error)
     finally:
         close(job.group)
 
 
-class _Alone:
-    """One `Trainer` as a `TrainerGroup`."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
-        self.optimizer_steps = 0
-        self._hook = None
-        if optimizers := sys.modules.get("torch.optim.optimizer"):
-            self._hook = optimizers.register_optimizer_step_post_hook(self._count)
-
-    def _count(self, *hook_arguments: object) -> None:
-        self.optimizer_steps += 1
-
-    @property
-    def env_steps(self) -> int:
-        return self._trainer.env_steps
-
-    @property
-    def exact_resume(self) -> bool:
-        return getattr(self._trainer, "exact_resume", True)
-
-    def update(self) -> Sequence[Mapping[str, float]]:
-        return [self._trainer.update()]
-
-    def policy(self, seed_index: int) -> Policy:
-        return self._trainer.policy()
-
-    def state_dict(self, seed_index: int) -> dict[str, Any]:
-        return self._trainer.state_dict()
-
-    def load_state_dict(self, seed_index: int, state: dict[str, Any]) -> None:
-        self._trainer.load_state_dict(state)
-
-    def close(self) -> None:
-        if self._hook:
-            self._hook.remove()
-        close(self._trainer)
-
-
-class _Log:
-    """One seed's points. Those past its checkpoint are dropped, since they will be made again."""
-
-    def __init__(self, start: Snapshot) -> None:
-        self.start = start
-        self.not_finite: set[str] = set()
-        self._points: dict[str, tuple[array[int], array[float]]] = {}
-        for name, curve in unpack_curves(start.history if start.checkpoint else b"").items():
-            kept = curve.env_steps <= start.checkpoint_env_steps
-            if kept.any():
-                env_steps, values = curve.env_steps[kept].tolist(), curve.values[kept].tolist()
-                self._points[name] = (array("q", env_steps), array("d", values))
-
-    def add(self, env_steps: int, metrics: Mapping[str, Any]) -> set[str]:
-        """Record the metrics, and return the names of those that are not finite."""
-        if not isinstance(metrics, Mapping):
-            raise TypeError(f"update() must return a dict of numbers, not {type(metrics).__name__}")
-        not_finite = set()
-        for name, given in metrics.items():
-            if given is None:
-                continue
-            try:
-                value = float(given)
-            except (TypeError, ValueError, RuntimeError):
-                raise TypeError(f"update() gave {name} = {given!r:.40}, not a number") from None
-            if name not in self._points:
-                self._points[name] = (array("q"), array("d"))
-            steps, values = self._points[name]
-            if steps and steps[-1] == env_steps:
-                values[-1] = value
-            else:
-                steps.append(env_steps)
-                values.append(value)
-            if not math.isfinite(value):
-                not_finite.add(name)
-        return not_finite
-
-    def packed(self) -> bytes:
-        items = self._points.items()
-        return pack_curves({str(name): Curve(np.array(x), np.array(y)) for name, (x, y) in items})
-
-
 class _Job:
-    def __init__(
-        self, channel: Channel, experiment: Experiment, starts: Sequence[Snapshot], exact: bool
-    ) -> None:
-        self._channel, self._experiment = channel, experiment
-        self._starts, self._insist_on_exact = starts, exact
-        self._live: dict[int, _Log] = {}
+    def __init__(self, channel: Channel, order: Order) -> None:
+        self._channel, self._order = channel, order
+        self._experiment, self._starts = order.experiment, order.starts
+        self._live: dict[int, MetricLog] = {}
         self._cpu_at_start = time.process_time()
         self._env_steps = 0
         self.group: Any = None
@@ -197,21 +117,22 @@ class _Job:
         if hasattr(self._trainer_class, "group"):
             group: TrainerGroup = self._trainer_class.group(self._config, seeds)
         else:
-            group = _Alone(self._trainer_class(self._config, seeds[0]))
+            group = Alone(self._trainer_class(self._config, seeds[0]))
         self.group = group
+        refuse_edits(self._channel.tree, self._experiment.trainer, self._order.sources)
         for index, start in enumerate(self._starts):
             if start.checkpoint:
                 group.load_state_dict(index, checkpoints.load_checkpoint(start.checkpoint))
         restored = bool(self._starts[0].checkpoint)
         self._restored_inexactly = restored and not getattr(group, "exact_resume", True)
-        if self._restored_inexactly and self._insist_on_exact:
+        if self._restored_inexactly and self._order.exact:
             close(group)
             self._starts = [Snapshot(seed) for seed in seeds]
             return self._build()
         self._env_steps = int(group.env_steps)
         if restored and self._env_steps != self._starts[0].checkpoint_env_steps:
             raise RuntimeError("load_state_dict() did not restore env_steps")
-        self._live = {index: _Log(start) for index, start in enumerate(self._starts)}
+        self._live = {index: MetricLog(start) for index, start in enumerate(self._starts)}
         return group
 
     def _update(self, group: TrainerGroup) -> bool:
@@ -281,7 +202,7 @@ class _Job:
     def _snapshot(self, index: int, status: RunStatus) -> Snapshot:
         state, start = self.group.state_dict(index), self._starts[index]
         cpu_seconds = (time.process_time() - self._cpu_at_start) / len(self._starts)
-        counted = self.group.optimizer_steps if isinstance(self.group, _Alone) else 0
+        counted = self.group.optimizer_steps if isinstance(self.group, Alone) else 0
         return Snapshot(
             seed=start.seed,
             status=status,

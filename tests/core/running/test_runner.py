@@ -12,6 +12,7 @@ from rlharness_core.errors import UsageError
 from rlharness_core.running.code import CodeBundle
 from rlharness_core.running.processes import StoppedError, WorkerLostError
 from rlharness_core.running.runner import Runner
+from tests.support import edit
 from tests.toy_project import (
     SLOW_ENV_STEPS,
     TOY_SOURCE,
@@ -175,6 +176,19 @@ def test_stopping_saves_seeds_and_kills_calls_with_their_children(project, tmp_p
     assert (begun.status, queued.status, queued.env_steps) == ("interrupted", "interrupted", 0)
     assert begun.env_steps == brake.marks(0)[-1][0]
     wait_until(lambda: has_ended(int(pid_file.read_text())))
+
+
+def test_code_that_is_edited_under_a_run_is_not_mixed_into_it(tmp_path):
+    brake = Brake(tmp_path / "brake")
+    with Runner(None, start=write_project(tmp_path / "project")) as runner:
+        future = runner.submit(toy(**brake.settings))
+        worker = brake.wait_for(0)
+        edit(tmp_path / "project/toy.py", "GAIN = 1.0", "GAIN = 20.0")
+        os.kill(worker, signal.SIGKILL)
+        brake.release()
+    (run,) = future.result()
+    assert run.status == "failed"
+    assert "toy.py was edited while the command ran" in run.error
 
 
 def bundle(folder, files, roots=(".",)):
