@@ -78,7 +78,7 @@ def _lead(group: RunGroup, metric: str, by_env: list[Panel], results: list[str])
     total = count(len(group.runs), "run")
     text = f"{total} in {count(len(by_env), 'environment')}."
     if len(results) < 2:
-        text = results[0] if results else f"No metric was logged by {total}."
+        text = results[0] if results else "No metric was logged."
     statuses = Counter(_status(run, metric) for run in group.runs)
     troubles = [f"{statuses[s]} {words}" for s, words in _STATUS_WORDS.items() if statuses[s]]
     if troubles:

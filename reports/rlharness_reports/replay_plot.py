@@ -4,7 +4,7 @@ import math
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import NullLocator
 
 from rlharness_core.checking.result import Replay
 from rlharness_reports import plots
@@ -24,6 +24,7 @@ def replay_figure(replay: Replay) -> Figure:
     lowest = math.floor(max(math.log10(min(sizes)), middle - _MOST_DECADES)) - 1
     highest = math.ceil(min(math.log10(max(sizes)), middle + _MOST_DECADES) + 0.5)
     floor, ceiling = 10.0**lowest, 10.0**highest
+    has_zero = any(error <= floor for error in errors)
 
     def placed(error: float) -> float:
         return ceiling if math.isnan(error) else min(max(error, floor), ceiling)
@@ -51,17 +52,17 @@ def replay_figure(replay: Replay) -> Figure:
             mark = axes.axvline(optimizer_step, color=plots.GREY, linestyle=":", linewidth=1)
             entries += [] if position else [(mark, "explained flip")]
         axes.set_ylim(floor / 2, ceiling * 2)
-        axes.yaxis.set_major_locator(LogLocator(numticks=9))
+        ticks = [10.0**power for power in range(lowest, highest + 1, 1 + (highest - lowest) // 9)]
+        axes.set_yticks(ticks, ["0" if t == floor and has_zero else scientific(t) for t in ticks])
         axes.yaxis.set_minor_locator(NullLocator())
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scientific(value)))
         axes.set(xlabel="optimizer step", ylabel="relative error")
         plots.count_ticks(axes.xaxis)
         plots.title(axes, "Error of each step")
         plots.legend(axes, entries)
 
     notes = ["Each step starts from the base's state. The shaded zone is more than rounding."]
-    if any(error <= floor for error in errors):
-        notes.append(f"An error of 0 is drawn at {scientific(floor)}.")
+    if has_zero:
+        notes.append("The lowest level stands for no error.")
     if any(not error < ceiling for error in errors):
         notes.append(f"A larger or non-finite error is drawn at {scientific(ceiling)}.")
     description = "Relative error of each replayed optimizer step against the tolerance"

@@ -24,15 +24,15 @@ def number(value: float | None, *, signed: bool = False) -> str:
     elif 1e-4 <= size < 1000:
         digits = f"{size:.{3 if size < 100 else 4}g}"
     else:
-        digits = scientific(size)
+        digits = scientific(size, 3)
     return ("-" if value < 0 else "+" if signed and value > 0 else "") + digits
 
 
-def scientific(value: float) -> str:
-    """Up to three significant digits, without padding: `1e-4`, `3.12e-2`."""
+def scientific(value: float, digits: int = 2) -> str:
+    """Up to that many significant digits, without padding: `1e-4`, `3.1e-2`."""
     if value == 0 or not math.isfinite(value):
         return number(value)
-    mantissa, exponent = f"{value:.2e}".split("e")
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
 
 

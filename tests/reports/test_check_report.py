@@ -120,7 +120,7 @@ def test_the_csv_holds_each_replayed_step(tmp_path):
 @pytest.mark.parametrize(
     ("errors", "caption"),
     [
-        ((0.0, 0.0), "An error of 0 is drawn at 1e-5"),
+        ((0.0, 0.0), "lowest level stands for no error"),
         ((1e-7, math.inf, math.nan), "non-finite error is drawn at 1e-3"),
         ((1e-300, 1e300), "non-finite error is drawn at 1e9"),
     ],

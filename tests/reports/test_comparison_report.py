@@ -200,7 +200,7 @@ def test_one_group_owns_up_to_its_broken_and_unfinished_runs():
 @pytest.mark.parametrize(
     ("curves", "status", "sentence", "drawn"),
     [
-        ({}, "failed", "No metric was logged by 1 run. Of 1 run: 1 crashed.", 0),
+        ({}, "failed", "No metric was logged. Of 1 run: 1 crashed.", 0),
         ({"loss": curve([1, 2], [math.nan] * 2)}, "finished", "No run has a final loss.", 0),
         ({"score": curve([7], [0])}, "finished", "Final score is 0, in 1 run.", 1),
         ({"score": curve([1, 2], [5, 5])}, "running", "Final score is 5, in 1 run. Of 1", 1),

@@ -144,7 +144,7 @@ def test_number(value, text):
 
 def test_wording():
     assert [number(value, signed=True) for value in (2, 0, -2)] == ["+2", "0", "-2"]
-    assert [scientific(value) for value in (1e-4, 0.0312, 10, 0)] == ["1e-4", "3.12e-2", "1e1", "0"]
+    assert [scientific(value) for value in (1e-4, 0.0312, 10, 0)] == ["1e-4", "3.1e-2", "1e1", "0"]
     assert prose("run `a b` or ` this") == ("run ", Mono("a b"), " or ` this")
     assert sentence("the base crashed") == "The base crashed."
     assert sentence("critic.4.weight differs.") == "critic.4.weight differs."
