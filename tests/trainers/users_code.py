@@ -70,8 +70,11 @@ class GlobalNoise(gym.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
     action_space = spaces.Discrete(2)
 
+    def __init__(self):
+        self.offset = np.random.rand() + random.random()
+
     def reset(self, *, seed=None, options=None):
-        return np.array([np.random.normal(), random.random()], dtype=np.float32), {}
+        return np.array([np.random.normal(self.offset), random.random()], dtype=np.float32), {}
 
     def step(self, action):
         return self.reset()[0], action * np.random.rand(), random.random() < 0.1, False, {}

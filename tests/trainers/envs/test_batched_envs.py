@@ -33,7 +33,7 @@ CASES = {
 @pytest.mark.parametrize("env_id", CASES)
 def test_every_transition_matches_gymnasiums_vector_env(env_id, batched):
     policy, limit, terminates = CASES[env_id]
-    ours = make_envs(EnvConfig(env=env_id, max_episode_steps=limit), len(SEEDS), batched=batched)
+    ours = make_envs(EnvConfig(env=env_id, max_episode_steps=limit), SEEDS, batched=batched)
     assert isinstance(ours, BatchedEnvs if batched else GymnasiumEnvs)
     theirs = gym.vector.SyncVectorEnv(
         [lambda: gym.make(env_id, max_episode_steps=limit)] * len(SEEDS),
@@ -75,4 +75,4 @@ def test_every_transition_matches_gymnasiums_vector_env(env_id, batched):
     ],
 )
 def test_anything_but_the_plain_task_goes_through_gymnasium(settings):
-    assert isinstance(make_envs(EnvConfig(**settings), 2), GymnasiumEnvs)
+    assert isinstance(make_envs(EnvConfig(**settings), SEEDS), GymnasiumEnvs)

@@ -69,7 +69,7 @@ def test_an_environment_on_the_global_streams_gets_its_own_and_leaves_ours():
     np.random.seed(0)
     random.seed(0)
     expected = np.random.RandomState(0).rand(), random.Random(0).random()
-    envs = make_envs(EnvConfig(env=f"{USERS}:GlobalNoise"), 3)
+    envs = make_envs(EnvConfig(env=f"{USERS}:GlobalNoise"), [5, 6, 5])
     envs.reset(seed=[5, 6, 5])
     seen = set()
     for _ in range(60):

@@ -14,10 +14,22 @@ import gymnasium as gym
 import numpy as np
 from numpy.random import mtrand
 
-from rlharness_trainers.envs.making import Env, users_layers
+from rlharness_trainers.envs.making import Env, EnvConfig, make_env, users_layers
 from rlharness_trainers.streams import stream_state
 
 Result = TypeVar("Result")
+
+
+def make_seeded_env(config: EnvConfig, seed: int) -> Env:
+    """One environment, in which whatever its constructor draws follows from the seed."""
+    python_state, numpy_stream = random.getstate(), mtrand.get_bit_generator()
+    random.seed(seed)
+    mtrand.set_bit_generator(np.random.MT19937(seed))
+    try:
+        return make_env(config)
+    finally:
+        random.setstate(python_state)
+        mtrand.set_bit_generator(numpy_stream)
 
 
 def with_own_global_streams(env: Env) -> Env:

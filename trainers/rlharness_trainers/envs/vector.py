@@ -15,8 +15,8 @@ from gymnasium.vector.utils import batch_space
 
 from rlharness_trainers.arrays import Array, Flags
 from rlharness_trainers.envs.dynamics import BY_ENTRY_POINT, Dynamics
-from rlharness_trainers.envs.global_streams import with_own_global_streams
-from rlharness_trainers.envs.making import Env, EnvConfig, layers, make_env
+from rlharness_trainers.envs.global_streams import make_seeded_env, with_own_global_streams
+from rlharness_trainers.envs.making import Env, EnvConfig, layers
 from rlharness_trainers.envs.observations import flatten_observations, observation_size
 from rlharness_trainers.envs.restorable import Restorable
 from rlharness_trainers.streams import restore_stream, stream_state
@@ -51,16 +51,16 @@ class Envs(VectorEnv[Array, Array, Array], ABC):
         """Put one environment back. Returns its observation, and whether the state is exact."""
 
 
-def make_envs(config: EnvConfig, count: int, *, batched: bool = True) -> Envs:
-    """`count` environments, batched if that is allowed and the task is a plain classic one."""
-    first = make_env(config)
+def make_envs(config: EnvConfig, seeds: Sequence[int], *, batched: bool = True) -> Envs:
+    """One environment for each seed, batched if allowed and the task is a plain classic one."""
+    first = make_seeded_env(config, seeds[0])
     spec = first.spec
     if batched and spec and not (spec.kwargs or spec.additional_wrappers or config.wrappers):
         dynamics = BY_ENTRY_POINT.get(str(spec.entry_point))
         if dynamics is not None:
             first.close()
-            return BatchedEnvs(dynamics, first, count)
-    return GymnasiumEnvs([first, *(make_env(config) for _ in range(count - 1))])
+            return BatchedEnvs(dynamics, first, len(seeds))
+    return GymnasiumEnvs([first, *(make_seeded_env(config, seed) for seed in seeds[1:])])
 
 
 class BatchedEnvs(Envs):

@@ -1,13 +1,12 @@
 """PPO itself, for any number of seeds. Start reading at `update`."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from rlharness_trainers.arrays import Array
-from rlharness_trainers.envs.vector import BatchedEnvs, make_envs
+from rlharness_trainers.envs.vector import BatchedEnvs
 from rlharness_trainers.ppo.advantages import explained_variance, standardized
 from rlharness_trainers.ppo.building import ActorCritic
 from rlharness_trainers.ppo.checkpoints import (
@@ -137,16 +136,13 @@ class PPOGroup:
 
     def evaluate(self, episodes: int) -> list[list[float]]:
         """Each seed's greedy returns on new environments. A seed's episodes always start alike."""
-        env_seeds = [derived_seeds(seed, "evaluation", episodes) for seed in self.seeds]
+        # Gymnasium's environments can be large, so only one seed's exist at a time.
         together = len(self.seeds) if isinstance(self._collector.envs, BatchedEnvs) else 1
         returns = []
         for first in range(0, len(self.seeds), together):
-            seeds = slice(first, first + together)
-            envs = make_envs(self.config, together * episodes, batched=self.config.batched_env)
-            with closing(envs):
-                returns += greedy_returns(
-                    self._frozen_policy(seeds), envs, env_seeds[seeds]
-                ).tolist()
+            part = slice(first, first + together)
+            env_seeds = [derived_seeds(seed, "evaluation", episodes) for seed in self.seeds[part]]
+            returns += greedy_returns(self._frozen_policy(part), self.config, env_seeds).tolist()
         return returns
 
     def _frozen_policy(self, seeds: slice) -> FrozenPolicy:

@@ -1,6 +1,7 @@
 """A frozen copy of the policy, to evaluate or to stay close to."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,9 @@ from gymnasium import Space
 
 from rlharness_trainers.arrays import Array
 from rlharness_trainers.envs.observations import flatten_observations
-from rlharness_trainers.envs.vector import Envs
+from rlharness_trainers.envs.vector import make_envs
 from rlharness_trainers.ppo.actions import ActionHead
+from rlharness_trainers.ppo.config import PPOConfig
 from rlharness_trainers.ppo.network import Predictor
 from rlharness_trainers.ppo.normalizers import RunningMoments
 
@@ -42,16 +44,20 @@ class FrozenPolicy:
         return self.greedy_actions(rows[None])[0]
 
 
-def greedy_returns(policy: FrozenPolicy, envs: Envs, env_seeds: Sequence[list[int]]) -> Array:
-    """The return of one episode for each of the `env_seeds` [S, episodes]."""
-    observations, _ = envs.reset(seed=[one for row in env_seeds for one in row])
-    returns = np.zeros(envs.num_envs)
-    running = np.ones(envs.num_envs, dtype=bool)
-    for _ in range(envs.time_limit or _EPISODE_STEPS_WITHOUT_LIMIT):
-        by_seed = observations.reshape(len(env_seeds), -1, observations.shape[-1])
-        observations, rewards, terminated, truncated, _ = envs.step(policy.greedy_actions(by_seed))
-        returns += np.where(running, rewards, 0)
-        running &= ~(terminated | truncated)
-        if not running.any():
-            break
+def greedy_returns(
+    policy: FrozenPolicy, config: PPOConfig, env_seeds: Sequence[list[int]]
+) -> Array:
+    """The return of one episode in a new environment for each of the `env_seeds` [S, episodes]."""
+    seeds = [one for row in env_seeds for one in row]
+    returns, running = np.zeros(len(seeds)), np.ones(len(seeds), dtype=bool)
+    with closing(make_envs(config, seeds, batched=config.batched_env)) as envs:
+        observations, _ = envs.reset(seed=seeds)
+        for _ in range(envs.time_limit or _EPISODE_STEPS_WITHOUT_LIMIT):
+            by_seed = observations.reshape(len(env_seeds), -1, observations.shape[-1])
+            actions = policy.greedy_actions(by_seed)
+            observations, rewards, terminated, truncated, _ = envs.step(actions)
+            returns += np.where(running, rewards, 0)
+            running &= ~(terminated | truncated)
+            if not running.any():
+                break
     return returns.reshape(len(env_seeds), -1)

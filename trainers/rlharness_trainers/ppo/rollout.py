@@ -46,11 +46,12 @@ class Collector:
     def __init__(self, config: PPOConfig, seeds: Sequence[int]) -> None:
         self._config = config
         self._shape = (len(seeds), config.num_envs)
-        self.envs = make_envs(config, len(seeds) * config.num_envs, batched=config.batched_env)
+        env_seeds = [derived_seeds(seed, "environments", config.num_envs) for seed in seeds]
+        all_env_seeds = [one for row in env_seeds for one in row]
+        self.envs = make_envs(config, all_env_seeds, batched=config.batched_env)
         self.head = action_head(self.envs.single_action_space)
         self._streams = [stream(seed, "actions") for seed in seeds]
-        env_seeds = [derived_seeds(seed, "environments", config.num_envs) for seed in seeds]
-        first, _ = self.envs.reset(seed=[one for row in env_seeds for one in row])
+        first, _ = self.envs.reset(seed=all_env_seeds)
         self._current: Array = first.reshape(*self._shape, -1).copy()
         self.observation_moments = RunningMoments(len(seeds), first.shape[-1])
         self._return_moments = RunningMoments(len(seeds), 1)
