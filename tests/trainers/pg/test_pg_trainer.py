@@ -33,12 +33,15 @@ class GlobalNoise(gym.Env):
     observation_space = gym.spaces.Dict(noise=gym.spaces.Box(0, 1, (2,), np.float64))
     action_space = gym.spaces.Discrete(2, start=5)
 
+    def __init__(self):
+        self.prize = np.random.rand()
+
     def reset(self, *, seed=None, options=None):
         return {"noise": np.random.rand(2)}, {}
 
     def step(self, action):
         assert action in (5, 6)
-        return {"noise": np.random.rand(2)}, np.random.rand(), np.random.rand() < 0.1, False, {}
+        return {"noise": np.random.rand(2)}, self.prize, np.random.rand() < 0.1, False, {}
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,12 @@ def test_a_seed_repeats_and_resumes_exactly(env, updates_before):
     assert metrics + train(second_part, 4) == expected
     assert same_parameters(whole, second_part) and second_part.exact_resume
     assert not same_parameters(PG(config, seed=3), PG(config, seed=4))
+
+
+def test_evaluation_repeats_in_an_environment_that_uses_the_global_stream():
+    one, other = (PG.make_env(PGConfig(env=f"{__name__}:GlobalNoise")) for _ in range(2))
+    assert list(one.reset(seed=1)[0]["noise"]) == list(other.reset(seed=1)[0]["noise"])
+    assert one.step(5)[1] == other.step(5)[1]
 
 
 def test_a_wrapper_with_a_memory_is_reported_as_not_restored():

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rlharness_trainers.envs.global_streams import with_own_global_streams
-from rlharness_trainers.envs.making import Env, make_env
+from rlharness_trainers.envs.global_streams import make_seeded_env, with_own_global_streams
+from rlharness_trainers.envs.making import Env
 from rlharness_trainers.envs.observations import flatten_observations, observation_size
 from rlharness_trainers.envs.restorable import Restorable
 from rlharness_trainers.pg.config import PGConfig
@@ -39,7 +39,7 @@ class PG:
     @staticmethod
     def make_env(config: PGConfig) -> Env:
         """One environment. Refuses one that the networks or the sampler do not fit."""
-        env = make_env(config)
+        env = _make_env(config, seed=0)
         observation_size(env.observation_space)
         make_sampler(config.sampler, env.action_space)
         return env
@@ -152,14 +152,19 @@ class PG:
             actor.env.close()
 
 
+def _make_env(config: PGConfig, seed: int) -> Env:
+    """Offline, threads cannot take turns with the global streams, and nothing repeats anyway."""
+    env = make_seeded_env(config, seed)
+    return with_own_global_streams(env) if config.mode == "online" else env
+
+
 def _make_actors(config: PGConfig, seed: int) -> list[Actor]:
-    if config.mode == "online":
-        envs = [with_own_global_streams(make_env(config))]
-    else:  # Threads cannot take turns with the global streams, and nothing repeats here anyway.
-        envs = [make_env(config) for _ in range(config.actor_threads)]
-    actors = [Actor(Restorable(env), stream(seed, f"actions {i}")) for i, env in enumerate(envs)]
-    for actor, env_seed in zip(actors, derived_seeds(seed, "environments", len(envs)), strict=True):
-        actor.env.reset(seed=env_seed)
+    count = 1 if config.mode == "online" else config.actor_threads
+    actors = []
+    for index, env_seed in enumerate(derived_seeds(seed, "environments", count)):
+        env = Restorable(_make_env(config, env_seed))
+        env.reset(seed=env_seed)
+        actors.append(Actor(env, stream(seed, f"actions {index}")))
     return actors
 
 
