@@ -1,6 +1,7 @@
 """Read from a git repository without touching its working tree, index, stash or branches."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -75,10 +76,17 @@ def export_commit(repository: Path, commit: str, target: Path) -> None:
 
 
 def working_tree_files(repository: Path) -> list[str]:
-    """Paths of the tracked and the untracked, unignored files that exist, submodules included."""
-    listed = git(repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    """Paths of the tracked and the untracked, unignored files that exist, submodules included.
+
+    Bytecode and Python environments that nobody told git to ignore are left out.
+    """
+    tracked = _split(git(repository, "ls-files", "-z", "--cached"))
+    untracked = _split(git(repository, "ls-files", "-z", "--others", "--exclude-standard"))
+    marks = (re.match(r"(.+/)(pyvenv\.cfg$|conda-meta/)", name) for name in untracked)
+    environments = tuple({mark[1] for mark in marks if mark})
+    own = [n for n in untracked if not n.startswith(environments) and "__pycache__/" not in n]
     files = []
-    for name in sorted({name.rstrip("/") for name in _split(listed)}):
+    for name in sorted({name.rstrip("/") for name in (*tracked, *own)}):
         path = repository / name
         if path.is_symlink() or path.is_file():
             files.append(name)

@@ -96,13 +96,13 @@ def _pair_tensors(base: Trace, head: Trace) -> list[tuple[Tensor, Tensor]]:
             return None
         gradient_distance = _distance(old.first_gradient, new.first_gradient)
         return (
-            old.id[0] != new.id[0],
             starts_apart,
             bool(old.updates) != bool(new.updates),
             old.results != new.results,
             other_layer,
             old.final != new.final,
             gradient_distance > _NEAR,
+            old.id[0] != new.id[0],
             renamed,
             old.root != new.root,
             gradient_distance if renamed else 0.0,
