@@ -41,7 +41,7 @@ def judge_learning(
 ) -> Comparison:
     """The sequential non-inferiority test. A seed that crashes or hangs makes it an `error`."""
     validate_learning(request)
-    with Runner(store, jobs=request.jobs, cluster=request.cluster) as runner:
+    with Runner(store, jobs=request.jobs, cluster=request.cluster, start=request.folder) as runner:
         runs = SeedRuns(base, head, request, runner)
         try:
             comparison = _look_until_decided(base, head, request, runs)
@@ -82,7 +82,7 @@ def _look_until_decided(
             [runs.group(head)],
             metric=request.metric,
             margin=request.margin,
-            lower_is_better=request.lower_is_better or None,
+            lower_is_better=request.lower_is_better,
             max_seeds=len(seeds),
         )
         if comparison.verdict != "regressed" and _seeds_make_no_difference(comparison):

@@ -27,9 +27,12 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, scores: NDArray[np.float64]) -> Self:
-        mean = float(scores.mean())
-        powers = np.vander(scores - mean, 5, increasing=True)
-        return cls(scores.size, mean, *powers.mean(axis=0)[2:].tolist())
+        seeds = scores.size
+        mean = float(scores.sum()) / seeds
+        offsets = scores - mean
+        squares = offsets * offsets
+        sums = offsets @ offsets, squares @ offsets, squares @ squares
+        return cls(seeds, mean, *(float(total) / seeds for total in sums))
 
     @property
     def variance_of_mean(self) -> float:

@@ -105,9 +105,10 @@ def decide(
     """
     base_seeds = base.by_criterion[criterion].size
     both = np.concatenate([base.by_criterion[criterion], candidate.by_criterion[criterion]])
-    worst = float(np.nanmin(both, initial=scale.collapse))
-    best = float(np.nanmax(both, initial=worst))
-    base_scores, scores = np.split(np.where(np.isnan(both), worst, both), [base_seeds])
+    worst = float(np.fmin.reduce(both, initial=scale.collapse))
+    best = float(np.fmax.reduce(both, initial=worst))
+    both[np.isnan(both)] = worst
+    base_scores, scores = both[:base_seeds], both[base_seeds:]
     reference, hoped = Sample.of(base_scores), Sample.of(scores)
     feared = hoped
     if candidate.cut_short is not None:
