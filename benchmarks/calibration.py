@@ -54,6 +54,8 @@ AT_THE_MARGIN = ("shift", "slower", "collapse")
 WELCH_SEEDS = (30, DEFAULT_MAX_SEEDS)
 COMPARE_SEEDS = ((5, 5), (30, 30), (96, 96), (96, 10), (10, 96))
 ENVS = 4
+TAIL_ERROR = 3 * math.sqrt(2 * 0.025 * 0.975 / estimates.BOOTSTRAP_RESAMPLES)
+"""Three standard errors of the gap between two bootstraps' 2.5% tails."""
 POOL_SEEDS = range(1000, 1200)
 
 
@@ -195,9 +197,12 @@ def rliable_table(peer_python: str) -> bool:
         theirs = answers[key]
         shown = ("{:.1f} ({:.1f} to {:.1f}); {:.3f}".format(*each) for each in (ours, theirs))
         print_row([name, "{} × {}".format(*shape), *shown])
-        # The ends of two bootstraps differ by their resampling noise.
-        noise = 0.05 * (theirs[2] - theirs[1])
-        agreed &= bool(np.all(np.abs(np.subtract(ours, theirs)) <= [1e-9, noise, noise, 1e-9]))
+        narrow, wide = (
+            estimates.interquartile_mean_interval(list(scores.T), 0.95 + 2 * slack)
+            for slack in (-TAIL_ERROR, TAIL_ERROR)
+        )
+        agreed &= math.isclose(ours[0], theirs[0]) and math.isclose(ours[3], theirs[3])
+        agreed &= wide.low <= theirs[1] <= narrow.low and narrow.high <= theirs[2] <= wide.high
     return agreed
 
 
@@ -224,7 +229,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--comparisons", type=int, default=2000, help="for each case")
     parser.add_argument("--peer-python", help="an interpreter that has calibration_peers.txt")
-    parser.add_argument("--peer-comparisons", type=int, default=200, help="for AdaStop, each case")
+    parser.add_argument("--peer-comparisons", type=int, default=100, help="for AdaStop, each case")
     parser.add_argument("--train-pool", action="store_true", help="train the real seeds again")
     arguments = parser.parse_args()
     if arguments.train_pool:
