@@ -155,7 +155,7 @@ def whole_studies(studies: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=10_000, help="for each figure")
+    parser.add_argument("--studies", type=int, default=5_000, help="for each figure")
     parser.add_argument("--whole", type=int, metavar="N", help="a few seconds each")
     arguments = parser.parse_args()
     if arguments.whole:

@@ -113,7 +113,7 @@ def estimate_text(estimate: Estimate | None, *, signed: bool = False) -> str:
     """For example `412 [380, 444]`."""
     if estimate is None:
         return ""
-    form = f"{'+' if signed else ''}z,.{decimals(estimate)}f"
+    form = f"{'+' if signed else ''}z.{decimals(estimate)}f"
     ends = f" [{estimate.low:{form}}, {estimate.high:{form}}]"
     return f"{estimate.value:{form}}{ends if estimate.low <= estimate.high else ''}"
 

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+from matplotlib.transforms import Bbox
 
 from rlharness_core.stats.estimates import Estimate
 from rlharness_core.study_result import StudyResult, Trial, value_text
@@ -16,7 +17,7 @@ from rlharness_reports.page import Figure
 from rlharness_reports.study_heatmap import axis_values
 from rlharness_reports.wording import number
 
-_MOST_LABELLED_POINTS = 12
+_MOST_TICKS = 12
 _VERDICT_COLOURS = {"better": plots.BLUE, "worse": plots.VERMILION, "unclear": plots.GREY}
 
 
@@ -71,12 +72,6 @@ def compute_figure(result: StudyResult) -> Figure | None:
         if others:
             mark = _points(axes, [t.compute for t in others], others, plots.GREY, filled=False)
             entries.append((mark, "other trials"))
-        for trial, corner in zip(front, corners, strict=True):
-            if len(front) <= _MOST_LABELLED_POINTS:
-                text = _short(result, trial.params, trial.number)
-                axes.annotate(
-                    text, corner, (-4, 4), textcoords="offset points", ha="right", fontsize=9
-                )
         plots.count_ticks(axes.xaxis)
         if min(costs) > 0 and max(costs) > 5 * min(costs):
             axes.set_xscale("log")
@@ -85,6 +80,7 @@ def compute_figure(result: StudyResult) -> Figure | None:
         axes.set(xlabel=f"{result.compute_unit} a seed", ylabel=plots.label(result.score_name))
         plots.title(axes, "What more compute buys")
         plots.legend(axes, entries)
+        _label_points(axes, [_short(result, t.params, t.number) for t in front], corners)
 
     caption = (
         "On the search seeds, with 95% intervals. No trial is both cheaper and better than one "
@@ -125,7 +121,7 @@ def slice_figure(result: StudyResult, key: str) -> Figure:
         if isinstance(result.space[key], tuple):
             values = axis_values(result, key)
             _points(axes, [values.index(place) for place in places], trials, plots.BLUE)
-            shown = range(0, len(values), math.ceil(len(values) / _MOST_LABELLED_POINTS))
+            shown = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
             names = [plots.label(value_text(values[index]), 16) for index in shown]
             crowded = sum(len(name) + 1 for name in names) > 44
             axes.set_xticks(shown, names, rotation=45 if crowded else 0)
@@ -156,7 +152,23 @@ def _points(
     means, lows, highs = zip(*map(_score, trials), strict=True)
     axes.vlines(places, lows, highs, color=colour, alpha=0.35, linewidth=1.2)
     face = colour if filled else "white"
-    return axes.plot(places, means, "o", color=colour, markerfacecolor=face, markersize=5.5)[0]
+    style: dict[str, Any] = {"markerfacecolor": face, "markersize": 5.5, "zorder": 2 + filled}
+    return axes.plot(places, means, "o", color=colour, **style)[0]
+
+
+def _label_points(axes: Axes, texts: Sequence[str], points: Sequence[Any]) -> None:
+    """From the last point back, leaving out a label that would cover another."""
+    labels = [
+        axes.annotate(text, point, (-4, 4), textcoords="offset points", ha="right", fontsize=9)
+        for text, point in zip(texts, points, strict=True)
+    ]
+    axes.figure.canvas.draw()
+    taken: list[Bbox] = []
+    for label in reversed(labels):
+        if (box := label.get_window_extent()).count_overlaps(taken):
+            label.remove()
+        else:
+            taken.append(box)
 
 
 def _log_ticks(axis: Axis, ratio: float) -> None:
@@ -169,7 +181,7 @@ def _short(result: StudyResult, params: Any, trial_number: int | None) -> str:
     """A setting in a few characters: its values, or its trial's number where they are many."""
     if len(result.space) > 2:
         return f"#{trial_number}"
-    return " / ".join(plots.label(value_text(params[key]), 10) for key in result.space)
+    return "/".join(plots.label(value_text(params[key]), 10) for key in result.space)
 
 
 def _short_key(result: StudyResult) -> str:

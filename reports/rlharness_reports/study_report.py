@@ -117,7 +117,8 @@ def _search(result: StudyResult) -> Iterator[Block]:
     if result.importances:
         yield study_plots.importance_figure(result)
     if result.noise_share is not None:
-        text = f"Seed noise explains about {result.noise_share:.0%} of the variance between trials."
+        share = f"about {result.noise_share:.0%}" if result.noise_share >= 0.01 else "under 1%"
+        text = f"Seed noise explains {share} of the variance between trials."
         if result.noise_share >= _MOSTLY_NOISE:
             text += " Their ranking and the importances say little: add seeds, or widen the space."
         yield Text(text)

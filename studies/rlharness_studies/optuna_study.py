@@ -175,17 +175,13 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     means = [float(np.mean(trial.scores)) for trial in trials]
     if len(space) < 2 or len(trials) < MIN_TRIALS_FOR_IMPORTANCES or len(set(means)) == 1:
         return {}
-    # fANOVA weighs a range by its length, so it gets the scale that the sampler used.
-    logarithms = {
-        key: Range(math.log(dimension.low), math.log(dimension.high))
-        for key, dimension in space.items()
-        if isinstance(dimension, Range) and dimension.log
-    }
+    # On Optuna's own coding, fANOVA would also average over values that no trial can have.
+    positions = {key: Range(0.0, 1.0) for key in space}
     with _quiet():
         study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
         for trial, mean in zip(trials, means, strict=True):
-            params = {**trial.params, **{key: math.log(trial.params[key]) for key in logarithms}}
-            study.add_trial(_frozen({**space, **logarithms}, params, value=mean))
+            params = {key: space[key].position(trial.params[key]) for key in space}
+            study.add_trial(_frozen(positions, params, value=mean))
         evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=32, seed=0)
         shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
     return {key: float(share) for key, share in shares.items() if math.isfinite(share)}

@@ -27,6 +27,10 @@ class Choices:
     def extremes(self) -> tuple[Any, ...]:
         return self.values
 
+    def position(self, value: Any) -> float:
+        """A place in [0, 1], of which each value has an equal part."""
+        return (self.values.index(value) + 0.5) / self.size
+
 
 @dataclass(frozen=True)
 class Range:
@@ -61,6 +65,13 @@ class Range:
         """low + index · step, in decimal arithmetic: three steps of 0.1 are 0.3."""
         value = _exact(self.low) + index * _exact(self.step or 1)
         return int(value) if self.whole else float(value)
+
+    def position(self, value: float) -> float:
+        """A place in [0, 1], over which random draws spread evenly."""
+        margin = (self.step or int(self.whole)) / 2
+        scale = math.log if self.log else float
+        low, high = scale(self.low - margin), scale(self.high + margin)
+        return min(max((scale(value) - low) / (high - low), 0.0), 1.0)
 
     def __str__(self) -> str:
         steps = f" in steps of {self.step:g}" if self.step else ""

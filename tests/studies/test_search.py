@@ -4,14 +4,17 @@ import itertools
 import random
 from concurrent.futures import Future
 
+import numpy as np
 import pytest
 
 from rlharness_core.progress import Progress
+from rlharness_core.study_result import Trial
 from rlharness_studies import search
 from rlharness_studies.database import database_url
 from rlharness_studies.loading import load_study
 from rlharness_studies.optuna_study import importances, open_study
 from rlharness_studies.scoring import Measured
+from rlharness_studies.space import Choices, grid
 
 RANGES = {"x": {"low": 0.0, "high": 1.0}, "rate": {"low": 1e-5, "high": 1e-1, "log": True}}
 NAMES = map(str, itertools.count())
@@ -111,6 +114,16 @@ def test_tpe_closes_in_on_the_best_value(run, lower_is_better):
     shares = importances(load_study({"command": "train", **table}).space, trials)
     assert shares["x"] > 0.9
     assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_importances_of_a_grid_are_close_to_its_exact_main_effects():
+    table = np.array([[13, 16, 20, 15], [16, 17, 23, 32], [13, 15, 17, 32], [12, 15, 19, 32]])
+    variances = table.mean(axis=1).var(), table.mean(axis=0).var()
+    space = {"row": Choices((0, 1, 2, 3)), "column": Choices((0, 1, 2, 3))}
+    trials = [Trial(0, cell, "complete", (table[tuple(cell.values())],)) for cell in grid(space)]
+    assert importances(space, trials)["row"] == pytest.approx(
+        variances[0] / sum(variances), abs=0.06
+    )
 
 
 def test_a_sampler_tries_no_setting_twice_and_keeps_to_the_steps(run):
