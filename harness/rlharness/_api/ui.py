@@ -26,13 +26,16 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
 
     Args:
         port: By default 5000, or any free port if that is taken.
-        on_ready: Gets the URL once the interface answers. By default it is printed.
+        on_ready: Gets a link to the newest group once that answers. By default it is printed.
     """
-    uri = open_store().tracker.uri
+    tracker = open_store().tracker
+    uri = tracker.uri
     if uri.startswith(("http://", "https://")):
         return without_password(uri)
     port = _free_port(port)
     url = f"http://{HOST}:{port}"
+    # MLflow otherwise opens on its pages for language models, which show no runs.
+    page = f"#/experiments/{tracker.newest_experiment_id()}/runs?workflowType=machine_learning"
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", HOST, "--port", str(port), "--no-serve-artifacts"]
     # Given by variable, since a database URL may hold a password that `ps` would show.
@@ -49,7 +52,7 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
             while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                (on_ready or _announce)(url)
+                (on_ready or _announce)(f"{url}/{page}")
             if server.wait() > 0:
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-3:]

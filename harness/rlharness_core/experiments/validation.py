@@ -103,9 +103,7 @@ def _try_environment(trainer_class: Any, config: Any) -> None:
         if isinstance(error, unknown) and ":" not in config.env:
             hint = suggestion(config.env, gymnasium.registry)
             if not hint.endswith("?"):
-                hint = (
-                    "give a Gymnasium id such as CartPole-v1, or module:Id to import one"
-                )
+                hint = "give a Gymnasium id such as CartPole-v1, or module:Id to import one"
             raise UsageError(f"unknown environment {config.env!r}; {hint}") from None
         if isinstance(error, gymnasium.error.Error):
             reason = " ".join(str(error).split())

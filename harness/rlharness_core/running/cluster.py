@@ -18,7 +18,12 @@ from typing import Any
 from rlharness_core.errors import UsageError
 from rlharness_core.progress import note
 from rlharness_core.running.capacity import USABLE_MEMORY, Capacity
-from rlharness_core.running.processes import ProcessPool, StoppedError, WorkerLostError
+from rlharness_core.running.processes import (
+    ClusterLostError,
+    ProcessPool,
+    StoppedError,
+    WorkerLostError,
+)
 from rlharness_core.running.worker import Call, WorkerSpec
 
 try:
@@ -92,9 +97,9 @@ class ClusterWorkers:
 
     def _explained(self, error: Exception) -> Exception:
         """One of Dask's own errors. Those of a call come back as its outcome."""
-        if self._client.status != "running" or isinstance(error, OSError | CancelledError):
-            return WorkerLostError("the connection to the Dask scheduler was lost")
-        if isinstance(error, distributed.KilledWorker):
+        if self._client.status != "running":
+            return ClusterLostError("the connection to the Dask scheduler was lost")
+        if isinstance(error, OSError | CancelledError | distributed.KilledWorker):
             return WorkerLostError("the Dask worker was lost")
         return UsageError(
             f"the cluster cannot start the job ({' '.join(str(error).split())[:200]}); "

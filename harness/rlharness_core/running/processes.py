@@ -47,6 +47,10 @@ class WorkerLostError(ChildProcessError):
     """The process or machine that ran a call is gone."""
 
 
+class ClusterLostError(WorkerLostError):
+    """The scheduler is gone, so no other worker can take over."""
+
+
 class StoppedError(RuntimeError):
     """The runner was stopped before the call ended."""
 

@@ -15,7 +15,7 @@ from rlharness_core.running.capacity import Capacity, group_count, split_evenly
 from rlharness_core.running.checkpoints import checkpoint_file_name
 from rlharness_core.running.dispatch import Dispatcher, Task
 from rlharness_core.running.inspection import Inspection
-from rlharness_core.running.processes import StoppedError, WorkerLostError
+from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
 from rlharness_core.running.results import RunResult, run_result
 from rlharness_core.running.snapshot import Snapshot
 from rlharness_core.running.training import Order, Report, train
@@ -153,11 +153,13 @@ class Submission:
             return
         lost = isinstance(error, WorkerLostError)
         reason = str(error) if lost or isinstance(error, UsageError) else one_line(error)
-        if len(seeds) == 1:
-            self._losses[seeds[0]] += 1
-            if not lost or self._losses[seeds[0]] >= MAX_LOSSES:
-                self._accept(Snapshot(seeds[0], "failed", error=reason))
-                return
+        alone = len(seeds) == 1
+        self._losses[seeds[0]] += alone
+        hopeless = alone and (not lost or self._losses[seeds[0]] >= MAX_LOSSES)
+        if hopeless or isinstance(error, ClusterLostError):
+            for seed in open_seeds:
+                self._accept(Snapshot(seed, "failed", error=reason))
+            return
         if lost:
             label = f"{self._work.manifest.group}, seeds {format_seeds(open_seeds)}"
             note(f"{label}: {reason}; going on from the last checkpoint")

@@ -83,7 +83,13 @@ def _upgrade(path: Path) -> None:
     if subprocess.run(command, capture_output=True).returncode:
         draft.unlink()
         raise StoreError(f"{path} was written by a newer MLflow than this one; upgrade mlflow")
-    draft.replace(path)
+    # One transaction on the same file, which connections that are already open will see.
+    with (
+        contextlib.closing(sqlite3.connect(draft)) as upgraded,
+        contextlib.closing(sqlite3.connect(path, timeout=60)) as database,
+    ):
+        upgraded.backup(database)
+    draft.unlink()
 
 
 def _relocate(path: Path, artifact_root: str) -> None:

@@ -28,7 +28,7 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-# Opens the web interface on runs and charts, not on its pages for language models.
+# Tells the web interface that these are training runs, not traces of a language model.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 50
 
@@ -108,8 +108,12 @@ class Tracker:
             raise StoreError(message) from error
 
     def ping(self) -> None:
+        self.newest_experiment_id()
+
+    def newest_experiment_id(self) -> str:
         with self._translated():
-            self._client.search_experiments(max_results=1)
+            found = self._client.search_experiments(max_results=1, order_by=["creation_time DESC"])
+        return str(found[0].experiment_id) if found else "0"
 
     def disconnect(self) -> None:
         """Close the connections to a database file, which MLflow keeps for the whole process."""

@@ -12,6 +12,7 @@ import rlharness
 from rlharness_core.errors import UsageError
 from rlharness_core.running import cluster as cluster_module
 from rlharness_core.running.runner import Runner
+from rlharness_core.tracking.store import open_store
 from tests.support import commit, edit
 from tests.toy_project import (
     SLOW_ENV_STEPS,
@@ -20,6 +21,7 @@ from tests.toy_project import (
     free_port,
     has_ended,
     is_listening,
+    kill_tree,
     started,
     toy,
     wait_until,
@@ -33,10 +35,14 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 class Cluster:
     def __init__(self, stack, folders):
-        self._stack, self._folders, port = stack, folders, free_port()
-        self.address, self.workers = f"tcp://127.0.0.1:{port}", []
-        self._start("scheduler", f"--port={port}")
-        wait_until(lambda: is_listening(port))
+        self._stack, self._folders = stack, folders
+        self.address, self.workers = None, []
+
+    def stop(self):
+        """Kill the scheduler, and then the workers."""
+        kill_tree(self._scheduler)
+        self._stack.close()
+        self.address = None
 
     def _start(self, *words):
         folder = self._folders.mktemp("machine")
@@ -46,6 +52,12 @@ class Cluster:
         )
 
     def fill(self):
+        """Start whatever is not running, and return the address."""
+        if self.address is None:
+            port = free_port()
+            self.address = f"tcp://127.0.0.1:{port}"
+            self._scheduler = self._start("scheduler", f"--port={port}")
+            wait_until(lambda: is_listening(port))
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         while len(self.workers) < 2:
             self.workers.append(self._start("worker", self.address, "--nthreads=1", "--no-nanny"))
@@ -124,6 +136,18 @@ def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, c
     assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in future.result()] == [
         True
     ] * 4
+
+
+def test_a_lost_scheduler_leaves_runs_that_resume(project, cluster, tmp_path):
+    brake = Brake(tmp_path / "brake")
+    with Runner(open_store(), cluster=cluster.fill()) as runner:
+        future = runner.submit(toy("0-3", **brake.settings), group="toy")
+        brake.wait_for(0, 600)
+        cluster.stop()
+    assert {run.status for run in future.result()} == {"failed"}
+    brake.release()
+    resumed = rlharness.resume("toy").runs
+    assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in resumed] == [True] * 4
 
 
 def test_an_address_where_nothing_answers_is_refused(monkeypatch):

@@ -5,8 +5,11 @@ import sqlite3
 import time
 from pathlib import Path
 
+import alembic.command
+import alembic.script
 import numpy as np
 import pytest
+import sqlalchemy
 
 from rlharness_core.errors import UsageError
 from rlharness_core.histories import Curve, Provenance, RunHistory
@@ -161,6 +164,22 @@ def test_a_damaged_database_is_named_and_left_alone(tmp_path):
     with pytest.raises(StoreError, match=r"mlflow.db.*not a database"):
         open_store(tmp_path)
     assert (tmp_path / ".rlharness/mlflow.db").read_text() == "not a database" * 100
+
+
+def test_a_database_of_an_older_mlflow_is_upgraded(tmp_path):
+    from mlflow.store.db import utils
+
+    (tmp_path / ".rlharness").mkdir()
+    uri = f"sqlite:///{tmp_path}/.rlharness/mlflow.db"
+    migrations = utils._get_alembic_config(uri)
+    newest = alembic.script.ScriptDirectory.from_config(migrations).get_revision("head")
+    with sqlalchemy.create_engine(uri).begin() as connection:
+        utils.InitialBase.metadata.create_all(connection)
+        migrations.attributes["connection"] = connection
+        alembic.command.upgrade(migrations, newest.down_revision)
+    store = open_store(tmp_path)
+    store.save_history(history(), group="g")
+    assert len(store.load_group("g").runs) == 1
 
 
 def test_a_database_of_a_newer_mlflow_is_refused_and_left_alone(store, tmp_path):

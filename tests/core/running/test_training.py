@@ -1,0 +1,48 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.histories import ENV_STEPS_PER_SECOND, unpack_curves
+from rlharness_core.running.snapshot import Snapshot, read_snapshot
+from rlharness_core.running.training import Order, train
+
+
+def snapshots(experiment, starts):
+    """What a worker would send: for each update, a snapshot of each seed, as the store has it."""
+    reports = []
+    channel = SimpleNamespace(tree=Path("/nowhere"), stopping=False, send=reports.append)
+    train(channel, Order(experiment, starts, {}, exact=False))
+    return [[read_snapshot(one.files().get) for one in report.snapshots] for report in reports]
+
+
+def outcome(snapshot):
+    curves = unpack_curves(snapshot.history)
+    del curves[ENV_STEPS_PER_SECOND]
+    points = {name: (c.env_steps.tobytes(), c.values.tobytes()) for name, c in curves.items()}
+    return snapshot.status, snapshot.fingerprint, snapshot.resumed_inexactly, points
+
+
+@pytest.mark.parametrize(
+    ("preset", "seeds", "settings"),
+    [
+        ("ppo-benchmark", "0-1", {"normalize_observations": True}),
+        ("ppo-benchmark", "0-1", {"env": "LunarLander-v3"}),
+        ("ppo-benchmark", "0-1", {"env": "Hopper-v5", "normalize_rewards": True}),
+        ("pg-cartpole", "0", {"total_env_steps": 300}),
+    ],
+)
+def test_our_trainers_go_on_alone_from_a_groups_checkpoint_exactly(preset, seeds, settings):
+    short = {"total_env_steps": 1536, "eval_episodes": 1, "checkpoint_every_seconds": 0}
+    experiment = load_experiment(preset, seeds=seeds, settings={**short, **settings})
+    whole = snapshots(experiment, [Snapshot(seed) for seed in experiment.seeds])
+    halfway, end = whole[len(whole) // 2 - 1][-1], whole[-1][-1]
+
+    resumed = snapshots(experiment, [halfway])
+
+    assert 0 < halfway.env_steps < resumed[0][0].env_steps <= end.env_steps
+    assert len(resumed) < len(whole)
+    assert end.status == "finished"
+    assert outcome(resumed[-1][0]) == outcome(end)
+    assert resumed[-1][0].optimizer_steps == end.optimizer_steps
