@@ -83,6 +83,20 @@ def test_a_saved_state_is_not_changed_by_later_updates(alone):
     assert exact(state) == saved
 
 
+def test_a_walker_is_restored_exactly_however_many_episodes_its_world_has_seen():
+    config = small(env="BipedalWalker-v3", num_envs=1, rollout_steps=97, max_episode_steps=150)
+    trainer, states = PPO(config, 100), []
+    for _ in range(7):
+        trainer.update()
+        states.append(trainer.state_dict())
+    for saved, later in zip(states, states[2:], strict=False):
+        resumed = PPO(config, 100)
+        resumed.load_state_dict(saved)
+        resumed.update()
+        resumed.update()
+        assert exact(resumed.state_dict()) == exact(later)
+
+
 def test_a_large_group_at_the_benchmarks_sizes():
     config = small(num_envs=4, rollout_steps=128, minibatch_size=128, total_env_steps=1024)
     group = PPO.group(config, range(33))
@@ -92,10 +106,16 @@ def test_a_large_group_at_the_benchmarks_sizes():
 
 
 @pytest.mark.parametrize(
-    "wrapper", ["gymnasium.wrappers:NormalizeObservation", f"{USERS}:Curriculum"]
+    "wrapper",
+    [
+        "gymnasium.wrappers:NormalizeObservation",
+        "gymnasium.wrappers:NormalizeReward",
+        f"{USERS}:Curriculum",
+    ],
 )
 def test_state_that_outlives_an_episode_is_reported_and_training_goes_on(wrapper):
-    config = small(wrappers=(wrapper,), max_episode_steps=5)
+    # The rollout ends as the episodes do, so there is no step to replay.
+    config = small(wrappers=(wrapper,), max_episode_steps=7)
     first, resumed = PPO(config, 0), PPO(config, 0)
     first.update()
     resumed.load_state_dict(first.state_dict())

@@ -10,10 +10,12 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rlharness_trainers.envs.making import Env, users_layers
+from rlharness_trainers.envs.making import Env, layers, users_layers
 from rlharness_trainers.streams import restore_stream, stream_state
 
 _NUMERIC = (bool, int, float, np.number, np.bool_, np.ndarray)
+_NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+_KEEP_THEIR_WORLD = {"gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"}
 
 
 class Restorable(gym.Wrapper[Any, Any, Any, Any]):
@@ -34,6 +36,7 @@ class Restorable(gym.Wrapper[Any, Any, Any, Any]):
         self._stream_before_reset = stream_state(self.np_random) if seed is None else ""
         self._actions = []
         self._episode_return = 0.0
+        _renew_box2d_world(self.unwrapped)
         self.observation, info = self.env.reset(seed=seed, options=options)
         return self.observation, info
 
@@ -75,23 +78,36 @@ class Restorable(gym.Wrapper[Any, Any, Any, Any]):
         return exact
 
     def _digest(self) -> str:
-        """A digest of what the episode has shown, and of the numbers that users' classes hold."""
+        """A digest of what the episode has shown, and of numbers that may outlive it."""
         values: list[Any] = [
             gym.spaces.flatten(self.observation_space, self.observation),
             self._episode_return,
             len(self._actions),
         ]
-        for layer in users_layers(self.env):
+        normalizers = [one for one in layers(self.env) if isinstance(one, _NORMALIZERS)]
+        for layer in users_layers(self.env) + normalizers:
             values += _numbers_held_by(layer)
         data = b"".join(np.asarray(value, dtype=np.float64).tobytes() for value in values)
         return hashlib.sha256(data).hexdigest()
 
 
-def _numbers_held_by(layer: Env) -> list[Any]:
-    return [
-        value
-        for name, value in sorted(vars(layer).items())
-        if name != "_np_random_seed"
-        and isinstance(value, _NUMERIC)
-        and np.asarray(value).dtype.kind in "biuf"
-    ]
+def _renew_box2d_world(env: Any) -> None:
+    """Do for the other Box2D tasks what LunarLander does by itself before each episode.
+
+    A world that has been used resolves contacts in an order that depends on earlier episodes.
+    """
+    if any(base.__module__ in _KEEP_THEIR_WORLD for base in type(env).__mro__):
+        env._destroy()
+        env.world = type(env.world)(gravity=tuple(env.world.gravity))
+
+
+def _numbers_held_by(holder: object, depth: int = 1) -> list[Any]:
+    """Its numeric attributes, and those of the helper objects that it holds."""
+    numbers = []
+    for name, value in sorted(vars(holder).items()):
+        if isinstance(value, _NUMERIC):
+            if name != "_np_random_seed" and np.asarray(value).dtype.kind in "biuf":
+                numbers.append(value)
+        elif depth and hasattr(value, "__dict__") and not isinstance(value, gym.Env):
+            numbers += _numbers_held_by(value, depth - 1)
+    return numbers

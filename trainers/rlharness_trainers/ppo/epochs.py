@@ -77,9 +77,8 @@ class Learner:
             means.append(np.array(list(loss.metrics.values())).sum(-1) / rows.shape[1])
             measured.append(active)
             if target_kl is not None:
-                active = active & (
-                    loss.metrics["approx_kl"].mean(-1) <= _KL_STOP_FACTOR * target_kl
-                )
+                kl = loss.metrics["approx_kl"].mean(-1)
+                active = active & (kl <= _KL_STOP_FACTOR * target_kl)
             stepped.append(active)
             network.backward(loss.gradient)
             norms.append(network.clip_gradients(config.max_gradient_norm or math.inf))
