@@ -59,7 +59,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", nargs="?", default="ppo-cartpole", help="a preset")
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--seeds", default="0-1")
+    parser.add_argument("--seeds", default="0-3")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     os.environ.pop("MLFLOW_TRACKING_URI", None)

@@ -76,7 +76,6 @@ class Recorder:
                 if now.tags[layout.DRIVER] != run.tags[layout.DRIVER]:
                     raise UsageError(f"another command has resumed {run.run_id}; let it go on")
             for run in runs:
-                self.location(run.run_id, "")  # Asked now, while the store is known to answer.
                 self._tracker.log(run.run_id, tags=self._ownership())
                 self._open[run.run_id] = OpenRun(run.run_id, manifest, None)
                 self._tracker.set_status(run.run_id, layout.MLFLOW_STATUS["running"])
@@ -119,7 +118,9 @@ class Recorder:
             self._wait_for_space()
             with self._store.exclusive(), self._writing:
                 try:
-                    publishing.settle(self._tracker, self._outbox)
+                    if self._open or self._outbox.names("*.manifest"):
+                        publishing.settle(self._tracker, self._outbox)
+                    self._outbox.remove()
                 except OSError as error:
                     note(
                         f"{error}. The results are kept in {self._outbox.folder}, and the next "

@@ -9,7 +9,7 @@ import re
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -214,6 +214,7 @@ class Tracker:
             names = {e.experiment_id: e.name for e in found if experiment in (None, e.name)}
             query = " and ".join(clauses)
             runs = _pages(self._client.search_runs, list(names), query) if names else []
+        self._artifact_uris |= {run.info.run_id: run.info.artifact_uri for run in runs}
         rows = [_row(run, names[run.info.experiment_id]) for run in runs]
         return [row for row in rows if wanted.items() <= row.tags.items()]
 
@@ -231,24 +232,31 @@ class Tracker:
         return self._artifact_uris[run_id]
 
     def upload(self, run_id: str, files: Mapping[str, bytes | Path]) -> None:
-        """Store files under their names, which may hold slashes."""
+        """Store files under their names, which may hold slashes, each whole or not at all."""
         with self._translated(), tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
+            repository = self._files(run_id)
             for name, content in files.items():
                 folder, file_name = posixpath.split(name)
                 staged = Path(scratch, file_name)
                 staged.write_bytes(content if isinstance(content, bytes) else content.read_bytes())
-                self._client.log_artifact(run_id, str(staged), folder or None)
+                repository.log_artifact(str(staged), folder or None)
                 staged.unlink()
+
+    def _files(self, run_id: str) -> Any:
+        """A run's artifact repository. The client's own calls would first fetch the whole run."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        return get_artifact_repository(self.artifact_uri(run_id), tracking_uri=self.uri)
 
     def file_names(self, run_id: str, folder: str | None = None) -> list[str]:
         with self._translated():
-            entries = self._client.list_artifacts(run_id, folder)
+            entries = self._files(run_id).list_artifacts(folder)
         nested = (self.file_names(run_id, e.path) if e.is_dir else [e.path] for e in entries)
         return [name for names in nested for name in names]
 
     def download(self, run_id: str, name: str) -> bytes:
         with self._translated(), tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
-            return Path(self._client.download_artifacts(run_id, name, scratch)).read_bytes()
+            return Path(self._files(run_id).download_artifacts(name, scratch)).read_bytes()
 
 
 def _now_ms() -> int:
@@ -268,7 +276,7 @@ def _take(items: list[Any], count: int) -> list[Any]:
     return taken
 
 
-def _pages(search: Any, *arguments: Any) -> Iterable[Any]:
+def _pages(search: Any, *arguments: Any) -> list[Any]:
     page = search(*arguments)
     found = list(page)
     while page.token:
