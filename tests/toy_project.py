@@ -12,6 +12,7 @@ import psutil
 
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.running.checkpoints import fingerprint
+from rlharness_core.running.worker import kill_descendants
 from tests import toy_trainer
 from tests.support import RLHARNESS
 
@@ -110,13 +111,8 @@ def started(folder, *words, command=RLHARNESS, **options):
 
 def kill_tree(process):
     """Kill a command and all that it started at once, as a power cut would."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        family = (
-            psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-        )
+    if process.poll() is None:
         process.send_signal(signal.SIGSTOP)
-        for member in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
+        kill_descendants(process.pid)
     process.kill()
     process.wait()

@@ -1,6 +1,5 @@
 """`rlharness.reproduce`."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,9 +9,8 @@ from rlharness_core.progress import Progress
 from rlharness_core.running.recorded import differences, manifest_of, recorded_code
 from rlharness_core.running.runner import Runner
 from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.timings import is_timing
 from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
-
-_TIMING = re.compile(r"(^|[_/. ])(seconds?|secs?|ms|time|elapsed|duration|fps|sps)([_/. ]|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def first_difference(
     """The earliest point that differs or is missing. Metrics named as timings do not count."""
     found = []
     for metric in {**recorded, **reproduced}:
-        if _TIMING.search(metric):
+        if is_timing(metric):
             continue
         before, after = _points(recorded.get(metric)), _points(reproduced.get(metric))
         # By their text, NaN equals NaN and 0.0 is not -0.0.

@@ -122,8 +122,11 @@ def test_stopping_brings_a_checkpoint_home(project, cluster, tmp_path):
 def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, cluster, tmp_path):
     brake = Brake(tmp_path / "brake")
     with Runner(None, cluster=cluster.fill()) as runner:
-        future = runner.submit(toy("0-3", **brake.settings))
-        victim, bystander = brake.wait_for(0, 600), brake.wait_for(3)
+        heard = []
+        hit = runner.submit(toy("0-1", **brake.settings), spread=False, on_progress=heard.append)
+        spared = runner.submit(toy("2-3", **brake.settings), spread=False)
+        wait_until(lambda: sum(heard) >= 2 * 400)
+        victim, bystander = brake.wait_for(0), brake.wait_for(3)
         dask_worker = psutil.Process(victim).parent()
         assert dask_worker.pid in [worker.pid for worker in cluster.workers]
         dask_worker.kill()
@@ -133,9 +136,8 @@ def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, c
         assert redone[0] > 100
         assert {pid for _, pid in brake.marks(3)} == {bystander}
         brake.release()
-    assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in future.result()] == [
-        True
-    ] * 4
+    runs = hit.result() + spared.result()
+    assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in runs] == [True] * 4
 
 
 def test_a_lost_scheduler_leaves_runs_that_resume(project, cluster, tmp_path):
