@@ -21,7 +21,7 @@ class Table:
 
     path: Path
     header: list[str]
-    columns: list[Sequence[str]]
+    columns: Sequence[Sequence[str]]
     lines: list[int]
     """Each row's line in the file."""
     restarts: tuple[int, ...] = ()
@@ -55,7 +55,7 @@ def read_table(path: Path, text: str, reading: Reading) -> Table:
             )
         rows.append(row)
         row_lines.append(line)
-    columns: list[Sequence[str]] = [*zip(*rows, strict=False)][:width] or [()] * width
+    columns = [*zip(*rows, strict=False)][:width] or [()] * width
     return Table(path, header, columns, row_lines, tuple(restarts), delimiter)
 
 
