@@ -127,6 +127,12 @@ def test_a_bad_study_is_refused(changes, message):
         load(**changes)
 
 
+def test_the_pendulum_preset_is_the_same_grid_as_cartpoles():
+    pendulum = load_study("epochs-pendulum")
+    assert pendulum.settings["env"] == "Pendulum-v1"
+    assert (pendulum.space, pendulum.trials) == (load_study("epochs-cartpole").space, 16)
+
+
 def test_an_unknown_preset_gets_the_nearest():
     with pytest.raises(UsageError, match="did you mean epochs-cartpole"):
         load_study("epoch-cartpole")
