@@ -37,7 +37,7 @@ def command_was_killed(folder: Path, words: list[str], seconds: float | None, ho
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, how)
             process.communicate()
-            return True
+            return process.returncode != 0
     if process.returncode:
         sys.exit(f"rlharness {' '.join(words)} failed:\n{errors}")
     return False
@@ -63,6 +63,8 @@ def main() -> int:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
+    # A shell's background job ignores SIGINT, and so would the commands that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     run = ["run", arguments.experiment, "--seeds", arguments.seeds, "--name", NAME, "--jobs=1"]
     run += [f"--set={setting}" for setting in ("checkpoint_every_seconds=0.2", *arguments.set)]
 

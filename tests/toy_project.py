@@ -101,6 +101,8 @@ class Brake:
 @contextlib.contextmanager
 def started(folder, *words, command=RLHARNESS, **options):
     """A command in the background, which does not outlive the block."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     with subprocess.Popen([*command, *map(str, words)], cwd=folder, **options) as process:
         try:
