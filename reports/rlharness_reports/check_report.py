@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.checking.result import CheckResult, Divergence, FileLines, Replay, SideInfo
+from rlharness_core.words import count
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.numbers import Number, numbers_table
 from rlharness_reports.page import (
@@ -21,7 +22,7 @@ from rlharness_reports.page import (
     Verdict,
     tone_of,
 )
-from rlharness_reports.wording import count, prose, scientific, sentence
+from rlharness_reports.wording import prose, scientific, sentence
 from rlharness_reports.writing import write_page
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.decision import overall
+from rlharness_core.words import count
 from rlharness_reports.learning_section import badge, learning_section
 from rlharness_reports.numbers import numbers_table
 from rlharness_reports.origins import differences_section
 from rlharness_reports.page import Block, Bullets, Code, Heading, Mono, Page, Text, Verdict
-from rlharness_reports.wording import count, listed, prose, sentence
+from rlharness_reports.wording import listed, prose, sentence
 from rlharness_reports.writing import write_page
 
 _OUTCOMES = {

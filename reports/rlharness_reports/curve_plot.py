@@ -7,10 +7,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from rlharness_core.words import count
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
 from rlharness_reports.series import Series
-from rlharness_reports.wording import count
 
 HOW_TO_READ = "Thin: single seeds. Thick: their mean, with its 95% band."
 _OUTLIER_FACTOR = 20

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rlharness_core.words import count
 from rlharness_reports.page import Block, Cell, Code, Details, Inline, Mono, Table, Text, plain
-from rlharness_reports.wording import count, listed
+from rlharness_reports.wording import listed
 
 Sides = Sequence[tuple[Inline, Sequence[Mapping[str, Any]]]]
 """Each side's name, and a mapping for each of its runs."""

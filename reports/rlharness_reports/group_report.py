@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part
 from rlharness_core.stats.metrics import choose_metric, shared_metrics
+from rlharness_core.words import count
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.learning_section import MOST_DRAWN_ENVS
 from rlharness_reports.metrics_section import finals_of, metrics_section
@@ -26,7 +27,7 @@ from rlharness_reports.page import (
     Verdict,
 )
 from rlharness_reports.series import Panel, broke, curve_numbers, has_values, panels, series_of
-from rlharness_reports.wording import count, interval, number
+from rlharness_reports.wording import interval, number
 
 _MOST_UNFOLDED_RUNS = 12
 _STATUS_WORDS = {

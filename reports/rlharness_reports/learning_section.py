@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, Criterion, SideSummary
 from rlharness_core.stats.estimates import Estimate
 from rlharness_core.verdicts import PASSING
+from rlharness_core.words import count
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.metrics_section import metrics_section
 from rlharness_reports.numbers import Number
@@ -24,7 +25,7 @@ from rlharness_reports.page import (
 from rlharness_reports.plots import COLOURS
 from rlharness_reports.score_plots import Judged, difference_figure, seeds_figure
 from rlharness_reports.series import Panel, curve_numbers, panels, series_of
-from rlharness_reports.wording import count, estimate, interval, number, prose, sentence
+from rlharness_reports.wording import estimate, interval, number, prose, sentence
 
 MOST_DRAWN_ENVS = 12
 _FIRST_DRAWN = ("regressed", "inconclusive", "better", "no-worse")

@@ -15,6 +15,7 @@ from rlharness_core.study_result import (
     setting_text,
     value_text,
 )
+from rlharness_core.words import count
 from rlharness_reports import study_heatmap, study_plots
 from rlharness_reports.page import (
     Badge,
@@ -33,7 +34,7 @@ from rlharness_reports.page import (
     Tone,
     Verdict,
 )
-from rlharness_reports.wording import count, prose, sentence
+from rlharness_reports.wording import prose, sentence
 
 _MOSTLY_NOISE = 0.5
 _TONES: dict[str, Tone] = {"better": "pass", "worse": "fail", "failed": "fail"}

@@ -56,11 +56,6 @@ def listed(words: Sequence[str], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
-def count(amount: int, noun: str) -> str:
-    """For example `1 seed` or `2,048 optimizer steps`."""
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def prose(message: str) -> tuple[Span, ...]:
     """A message written for the terminal, with its `quoted commands` set as code."""
     parts = re.split(r"`([^`\n]+)`", message)

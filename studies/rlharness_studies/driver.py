@@ -15,9 +15,9 @@ from rlharness_core.running.code import CodeBundle
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner
 from rlharness_core.running.shipping import named_files, place_of, project_bundle
-from rlharness_core.stats.text import count
 from rlharness_core.study_result import HeldOut, StudyResult, Trial
 from rlharness_core.tracking.store import open_store
+from rlharness_core.words import count
 from rlharness_studies import winner
 from rlharness_studies.batches import Launcher
 from rlharness_studies.commands import prepare_command

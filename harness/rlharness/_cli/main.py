@@ -148,5 +148,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     as_json = "--json" in words[:split]
-    _print(json.dumps(_json_ready(outcome.data), default=str, indent=2) if as_json else outcome.text)
+    _print(
+        json.dumps(_json_ready(outcome.data), default=str, indent=2) if as_json else outcome.text
+    )
     return outcome.exit_code

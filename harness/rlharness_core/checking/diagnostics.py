@@ -4,10 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from rlharness_core.checking.difference import Difference, count
+from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.digests import Agreement
 from rlharness_core.checking.result import CheckWarning, Observed
 from rlharness_core.checking.trace import Tensor, Trace
+from rlharness_core.words import count
 
 STUCK_UPDATES = 10
 """A rate of zero for fewer updates than this is the first or last step of a schedule."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.result import Divergence, Signal
 from rlharness_core.checking.trace import Stream, TensorId, Trace
+from rlharness_core.words import count
 
 # In the order in which they happen within one environment step or optimizer step.
 _ORDER: tuple[Signal, ...] = (
@@ -109,10 +110,6 @@ def describe(difference: Difference, trace: Trace, seed: int) -> Divergence:
         size=difference.size,
         same_until=", ".join(agreed),
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def scientific(number: float) -> str:

@@ -3,15 +3,11 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from rlharness_core.checking.difference import (
-    ENVIRONMENT_SIGNALS,
-    Difference,
-    count,
-    stream_detail,
-)
+from rlharness_core.checking.difference import ENVIRONMENT_SIGNALS, Difference, stream_detail
 from rlharness_core.checking.pairing import Pairing, first_mismatch, pair_up
 from rlharness_core.checking.tolerances import HyperparameterRuler, tolerance_of
 from rlharness_core.checking.trace import Stream, Tensor, Trace
+from rlharness_core.words import count
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.bench import Bench, SideError
 from rlharness_core.checking.cache import TraceCache, cache_key
-from rlharness_core.checking.difference import Difference, count, describe, scientific
+from rlharness_core.checking.difference import Difference, describe, scientific
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.finding import Finding
 from rlharness_core.checking.leaks import exported
@@ -22,6 +22,7 @@ from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.git import git
 from rlharness_core.progress import note
 from rlharness_core.verdicts import Verdict
+from rlharness_core.words import count
 
 
 class Ladder:

@@ -16,7 +16,8 @@ from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.looks import DEFAULT_MAX_SEEDS, plan_looks
 from rlharness_core.stats.margins import parse_margin
-from rlharness_core.stats.text import count, describe
+from rlharness_core.stats.text import describe
+from rlharness_core.words import count
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from rlharness_core.checking.difference import count, scientific
+from rlharness_core.checking.difference import scientific
 from rlharness_core.checking.result import CheckResult, FileLines
+from rlharness_core.words import count
 
 RESULT_FORMAT = 1
 _LISTED_FILES = 8

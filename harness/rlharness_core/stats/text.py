@@ -4,10 +4,7 @@ import math
 
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, ComparisonRow
 from rlharness_core.stats.estimates import Estimate
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from rlharness_core.words import count
 
 
 def figure(value: float, signed: bool = False) -> str:

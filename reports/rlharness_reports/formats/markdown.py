@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from rlharness_core.words import count
 from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
 from rlharness_reports.page import (
     Badge,
@@ -24,7 +25,6 @@ from rlharness_reports.page import (
     rows_of_figures,
     spans,
 )
-from rlharness_reports.wording import count
 
 # GitHub refuses a comment of more than 65,536 characters.
 MOST_CODE_CHARACTERS = 12_000

@@ -2,8 +2,9 @@
 
 import re
 
+from rlharness_core.words import count
 from rlharness_reports.page import Cell, Inline, Table
-from rlharness_reports.wording import count, number
+from rlharness_reports.wording import number
 
 _TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Control characters, marks that reverse the reading direction, and undecodable bytes.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlharness_core.checking.bench import Bench, SideError, raise_problem
-from rlharness_core.checking.difference import Difference, count
+from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.digests import length_differences
 from rlharness_core.checking.launch import Run
 from rlharness_core.checking.pairing import Pairing, pair_up
@@ -21,6 +21,7 @@ from rlharness_core.checking.result import Replay
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import LEADER
 from rlharness_core.progress import note
+from rlharness_core.words import count
 
 BLATANT_ERROR = 0.05
 """Flips of this size do not come in a row."""
