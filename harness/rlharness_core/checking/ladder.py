@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from typing import NamedTuple
 
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.bench import Bench, SideError
@@ -16,6 +17,7 @@ from rlharness_core.checking.replay.replaying import (
     replay,
     rule,
 )
+from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import CheckWarning
 from rlharness_core.checking.tolerances import half_precision
 from rlharness_core.checking.trace import Stream, Tensor, Trace
@@ -23,6 +25,12 @@ from rlharness_core.git import git
 from rlharness_core.progress import note
 from rlharness_core.verdicts import Verdict
 from rlharness_core.words import count
+
+
+class _Repeat(NamedTuple):
+    trace: Trace
+    partial: bool
+    """Whether it was stopped on purpose, before the first run's end."""
 
 
 class Ladder:
@@ -85,14 +93,16 @@ class Ladder:
     def _replay(self, agreement: Agreement) -> Finding:
         bench, first = self._bench, agreement.differences[0]
         replayed = replay(bench, self.base, self.head, agreement.pairing, self._ignored)
-        base_again = replayed.leader, not replayed.complete
+        head_again = None
         if replayed.complete:
-            note("running the head again, to see that it repeats itself")
-            (run,) = bench.run_all((bench.head, {}))
-            finding = self._unrepeatable(base_again, (bench.trace_of(run), False))
+            (head_again,) = self._repeat(None, bench.head)
         else:
-            # Up to the first difference nothing was forced, so the follower was a second head.
-            finding = self._unrepeatable(base_again, (replayed.follower, True), first)
+            # The follower was a second head, so a third run is needed only if it strayed. Forcing
+            # can be why it did, which is no fault of the head.
+            strayed = compare_traces(self.head, replayed.follower, self._ignored, partial=True)
+            if any(d.rank(self.head) <= first.rank(self.head) for d in strayed.differences):
+                (head_again,) = self._repeat(first, bench.head)
+        finding = self._unrepeatable(_Repeat(replayed.leader, not replayed.complete), head_again)
         if finding is not None:
             return finding
         ruling = rule(bench, self.base, agreement.pairing, replayed)
@@ -110,23 +120,26 @@ class Ladder:
             finding = self._undecided(ruling.difference, replayed.follower, ruling.doubt)
         return replace(finding, replay=ruling.replay)
 
-    def _run_again(self, first: Difference) -> Finding | None:
-        """Repeat both sides to a little past their first difference."""
-        bench = self._bench
-        steps = self.head.optimizer_steps_before(first.moment(self.head))
-        updates = (bisect_right(tensor.optimizer_steps, steps) for tensor in self.head.trained)
-        budget = min(max(updates, default=0) + UPDATES_PAST_A_CHANGE, bench.budget)
-        note("running both sides again, to see that they repeat themselves")
-        runs = bench.run_all((bench.base, {"budget": budget}), (bench.head, {"budget": budget}))
-        base, head = ((t, t.cut_short and budget < bench.budget) for t in map(bench.trace_of, runs))
-        return self._unrepeatable(base, head)
+    def _repeat(self, first: Difference | None, *sides: Side) -> list[_Repeat]:
+        """Run sides again: in full, or to a little past the first difference."""
+        bench, budget = self._bench, self._bench.budget
+        if first is not None:
+            steps = self.head.optimizer_steps_before(first.moment(self.head))
+            updates = (bisect_right(tensor.optimizer_steps, steps) for tensor in self.head.trained)
+            budget = min(max(updates, default=0) + UPDATES_PAST_A_CHANGE, budget)
+        note(
+            f"running the {' and the '.join(side.label for side in sides)} again, to see it repeat"
+        )
+        traces = map(bench.trace_of, bench.run_all(*((side, {"budget": budget}) for side in sides)))
+        return [_Repeat(trace, trace.cut_short and budget < bench.budget) for trace in traces]
 
-    def _unrepeatable(
-        self, base: tuple[Trace, bool], head: tuple[Trace, bool], until: Difference | None = None
-    ) -> Finding | None:
-        """None if both sides repeat. Each comes as a second trace, and whether that is partial."""
-        bench, again = self._bench, (base[0], head[0])
-        own = compare_traces(self.base, base[0], partial=base[1])
+    def _run_again(self, first: Difference) -> Finding | None:
+        return self._unrepeatable(*self._repeat(first, self._bench.base, self._bench.head))
+
+    def _unrepeatable(self, base: _Repeat, head: _Repeat | None) -> Finding | None:
+        """None if the sides repeat themselves."""
+        bench = self._bench
+        own = compare_traces(self.base, base.trace, partial=base.partial)
         noise = {difference.subject for difference in own.differences} - self._ignored
         if noise and self._from_cache and self._cache:
             self._cache.forget(self._key)
@@ -135,8 +148,8 @@ class Ladder:
             self.base = bench.trace_of(run)
             return self._judge()
         if not own.updates_agree:
-            cause = diagnostics.unrepeatable_cause(own.differences[0], self.base, again[0])
-            finding = self._found("inconclusive", own.differences[0], again[0])
+            cause = diagnostics.unrepeatable_cause(own.differences[0], self.base, base.trace)
+            finding = self._found("inconclusive", own.differences[0], base.trace)
             assert finding.divergence is not None
             where = f"{finding.divergence.signal} at {finding.divergence.where}"
             summary = f"the base does not repeat itself: two runs of it differ in {where}"
@@ -148,13 +161,12 @@ class Ladder:
         if noise:  # It differs from run to run while every update repeats, so it feeds none.
             self._ignored |= noise
             return self._judge()
-        heads = compare_traces(self.head, head[0], self._ignored, partial=head[1])
-        unstable = not heads.updates_agree
-        if until is not None:
-            unstable = any(d.rank(self.head) <= until.rank(self.head) for d in heads.differences)
-        if unstable:
-            cause = diagnostics.unrepeatable_cause(heads.differences[0], self.head, again[1])
-            finding = self._found("changed", heads.differences[0], again[1])
+        if head is None:
+            return None
+        heads = compare_traces(self.head, head.trace, self._ignored, partial=head.partial)
+        if not heads.updates_agree:
+            cause = diagnostics.unrepeatable_cause(heads.differences[0], self.head, head.trace)
+            finding = self._found("changed", heads.differences[0], head.trace)
             summary = f"the head does not repeat itself, and the base does: {finding.summary}"
             warning = CheckWarning("head_not_repeatable", cause)
             moment = heads.differences[0].moment(self.head)

@@ -65,6 +65,7 @@ def test_each_signal_is_named_with_its_step(toy, old, new, signal, index):
     result = toy.edit(old, new).check()
     assert place(result) == ("changed", signal, index)
     assert not result.passed
+    assert "head_not_repeatable" not in codes(result)
 
 
 def test_a_small_bug_gives_parameter_size_and_line(toy):
