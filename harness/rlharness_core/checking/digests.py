@@ -31,11 +31,9 @@ def compare_traces(
     `ignored` holds the `subject`s to leave out.
     """
     pairing = pair_up(base, head)
-    found = list(_unpaired(base, head, pairing, partial))
+    found = list(structural_differences(base, head, pairing, partial=partial))
     for old, new in pairing.tensors:
         found += _tensor_differences(base, head, old, new, partial)
-    if not partial:
-        found += length_differences(base, head, pairing)
     updates_differ = any(difference.subject is None for difference in found)
     evaluation_differs = False
     for before, after in pairing.streams + (pairing.guessed_streams if updates_differ else []):
@@ -55,6 +53,15 @@ def compared_events(base: Trace, stream: Stream) -> float:
     if not any(stream is other for other in base.training_environments):
         return 0
     return len(stream.moments) if base.cut_short else base.training_events(stream)
+
+
+def structural_differences(
+    base: Trace, head: Trace, pairing: Pairing, *, partial: bool = False
+) -> Iterator[Difference]:
+    """Parameters and updates that only one side has. No replay compares these."""
+    yield from _unpaired(base, head, pairing, partial)
+    if not partial:
+        yield from _length_differences(base, head, pairing)
 
 
 def _unpaired(base: Trace, head: Trace, pairing: Pairing, partial: bool) -> Iterator[Difference]:
@@ -110,7 +117,7 @@ def _tensor_differences(
         yield replace(at_end, detail=f"{name} differs at the end, and no optimizer step did that")
 
 
-def length_differences(base: Trace, head: Trace, pairing: Pairing) -> Iterator[Difference]:
+def _length_differences(base: Trace, head: Trace, pairing: Pairing) -> Iterator[Difference]:
     """Updates that one side has and the other lacks."""
     totals = f"{_length(head)} and the base {_length(base)}"
     if base.cut_short != head.cut_short:

@@ -86,6 +86,13 @@ def test_forcing_does_not_hide_a_bug_in_the_optimizers_state(toy):
     assert place(result) == ("changed", "parameters", 7)
 
 
+def test_rounding_does_not_hide_a_second_training_that_the_head_skips(toy):
+    again = '    train("Acrobot-v1", 1, 1)\n'
+    toy.edit("[3]))\n", f"[3]))\n{again}", "train.py")
+    toy.commit().edit(again, "", "train.py").edit(*REORDERED_MEAN)
+    assert place(toy.check(updates=2)) == ("changed", "length", 5)
+
+
 def test_a_bug_on_one_step_is_not_taken_for_a_flip(toy):
     toy.edit(*REORDERED_MEAN)
     toy.edit("loss.backward()", "(loss * (1.002 if update == 4 and 0 in rows else 1)).backward()")

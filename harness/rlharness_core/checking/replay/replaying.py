@@ -9,7 +9,7 @@ from typing import Literal
 
 from rlharness_core.checking.bench import Bench, SideError, raise_problem
 from rlharness_core.checking.difference import Difference
-from rlharness_core.checking.digests import length_differences
+from rlharness_core.checking.digests import structural_differences
 from rlharness_core.checking.launch import Run
 from rlharness_core.checking.pairing import Pairing, pair_up
 from rlharness_core.checking.replay.flips import Retrial, Witness, more_than_chance
@@ -120,8 +120,8 @@ def rule(bench: Bench, base: Trace, pairing: Pairing, replayed: Replayed) -> Rul
     certain = judge.certain
     if certain is None and replayed.complete:
         traces = replayed.leader, replayed.follower
-        lengths = length_differences(*traces, pair_up(*traces))
-        certain = min(lengths, key=lambda d: d.rank(replayed.follower), default=None)
+        missing = structural_differences(*traces, pair_up(*traces))
+        certain = min(missing, key=lambda d: d.rank(replayed.follower), default=None)
 
     def ruling(difference: Difference, doubt: str = "") -> Ruling:
         sizes = [judge.largest_error, difference.size or 0.0, *(s.size for s in suspects)]
