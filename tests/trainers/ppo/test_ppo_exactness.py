@@ -74,6 +74,15 @@ def test_a_seed_saved_in_a_group_goes_on_exactly_alone(alone):
     assert exact(resumed.state_dict()) == state
 
 
+def test_a_seed_in_the_users_wrapper_resumes_exactly_from_any_place_in_its_group():
+    # Only a group's first environment is asked for its spec, which a wrapper then keeps.
+    config = small(wrappers=({"wrapper": f"{USERS}:Poison", "seeds": []},))
+    group, resumed = PPO.group(config, [3, 7]), PPO(config, 7)
+    group.update()
+    resumed.load_state_dict(group.state_dict(1))
+    assert resumed.exact_resume
+
+
 def test_a_saved_state_is_not_changed_by_later_updates(alone):
     trainer = PPO(alone[0], 7)
     trainer.update()

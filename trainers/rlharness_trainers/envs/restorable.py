@@ -9,12 +9,15 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rlharness_trainers.envs.making import Env, layers, users_layers
 from rlharness_trainers.streams import restore_stream, stream_state
 
 _NUMERIC = (bool, int, float, np.number, np.bool_, np.ndarray)
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+# Other layers, and descriptions that Gymnasium fills in only when someone asks for them.
+_NOT_HELPERS = (gym.Env, gym.Space, EnvSpec)
 _KEEP_THEIR_WORLD = {"gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"}
 
 
@@ -108,6 +111,6 @@ def _numbers_held_by(holder: object, depth: int = 1) -> list[Any]:
         if isinstance(value, _NUMERIC):
             if name != "_np_random_seed" and np.asarray(value).dtype.kind in "biuf":
                 numbers.append(value)
-        elif depth and hasattr(value, "__dict__") and not isinstance(value, gym.Env):
+        elif depth and hasattr(value, "__dict__") and not isinstance(value, _NOT_HELPERS):
             numbers += _numbers_held_by(value, depth - 1)
     return numbers
