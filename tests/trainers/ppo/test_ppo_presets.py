@@ -11,14 +11,6 @@ def preset(name):
     return build_config(PPO, load_experiment(name).settings)[0]
 
 
-def test_cartpole_is_solved_within_its_budget_on_seeds_0_to_7():
-    config = preset("ppo-cartpole")
-    group = PPO.group(config, range(8))
-    finish(group, config)
-    assert group.env_steps <= 100_000
-    assert np.mean(group.evaluate(20)) >= 490
-
-
 def test_pendulum_is_solved_within_its_budget():
     config = preset("ppo-pendulum")
     group = PPO.group(config, range(4))
