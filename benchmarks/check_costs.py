@@ -45,6 +45,7 @@ EDITS = {
     ),
 }
 ENDLESS_PPO = ("PPO", "CartPole-v1", "10000000")
+OVERHEAD_PAIRS = 5
 
 
 def git(repository: Path, *words: str) -> None:
@@ -122,15 +123,18 @@ def overhead(repository: Path) -> None:
     runs = (("PPO", "CartPole-v1", "12288"), ("DQN", "CartPole-v1", "8000"))
     for words in (*runs, ("SAC", "Pendulum-v1", "800")):
         seconds: dict[bool, list[float]] = {False: [], True: []}
-        for probed in (False, True) * 3:
+        for probed in (False, True) * OVERHEAD_PAIRS:
             with tempfile.TemporaryDirectory() as folder:
                 variables = probe_variables(ProbeOptions(folder), []) if probed else PINNED
                 started = time.monotonic()
                 command = [sys.executable, "train.py", *words]
                 subprocess.run(command, cwd=repository, env={**os.environ, **variables}, check=True)
                 seconds[probed].append(time.monotonic() - started)
-        plain, slower = map(statistics.median, seconds.values())
-        print(f"the probe adds {slower / plain - 1:.0%} to {plain:.1f} s of {words[0]}")
+        added = [slower / plain - 1 for plain, slower in zip(*seconds.values(), strict=True)]
+        print(
+            f"the probe adds {statistics.median(added):.0%} ({min(added):.0%} to {max(added):.0%}) "
+            f"to {statistics.median(seconds[False]):.1f} s of {words[0]}"
+        )
 
 
 def memory(repository: Path) -> None:
