@@ -18,7 +18,7 @@ _USUAL_CAUSES = {
     "initial_parameters": "torch is not seeded before the model is built: call torch.manual_seed",
     "observation": "the environment is not seeded: call env.reset(seed=...) once",
     "action": "the action space is not seeded (env.action_space.seed), or the generator that "
-    "samples actions: NumPy's or torch's",
+    "samples actions, NumPy's or torch's; or actors run in threads",
     "gradient": "the generator that shuffles or samples batches is not seeded, usually NumPy's "
     "(np.random.seed, default_rng(seed)); or threads race",
 }

@@ -46,6 +46,8 @@ def load_experiment(
     identity = {
         key: part.pop(key) for part in (table, overrides) for key in _IDENTITY if key in part
     }
+    if empty := [key for key, value in identity.items() if value is None]:
+        raise UsageError(f"{empty[0]} has no value in {origin}; give it one, or remove the key")
     if "trainer" not in identity:
         raise UsageError(f'{origin} names no trainer; add trainer = "ppo" or "module:Class" on top')
     trainer = _trainer_path(plain("trainer", identity["trainer"]))

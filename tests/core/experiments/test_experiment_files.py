@@ -97,6 +97,7 @@ def test_a_written_experiment_loads_again(suffix):
         ("a.toml", b'env = "CartPole-v1"', "names no trainer"),
         ("a.toml", b'trainer = "pppo"', "did you mean ppo"),
         ("a.toml", b'trainer = "ppo"\nname = ""', "cannot be a name"),
+        ("a.yaml", b"trainer: ppo\nname:\n", "name has no value"),
         ("a.toml", b'trainer = "ppo"\neval_episodes = -1', "eval_episodes must be 0 or more"),
     ],
 )
