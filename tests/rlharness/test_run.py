@@ -43,7 +43,7 @@ def command(capfd, *words):
 
 
 def test_each_seed_is_an_mlflow_run_with_config_metrics_and_provenance(project, capfd):
-    head = commit(project)
+    head = commit(project, {".gitignore": "__pycache__/\n"})
     edit(project / "toy.py", "import os", "import os  # not committed")
     status = git(project, "status", "--porcelain")
     words = ("toy.toml", "--seeds", "0-1", "--name", "mine", "--set", "n_epochs=2")
