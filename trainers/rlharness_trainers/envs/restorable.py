@@ -16,8 +16,8 @@ from rlharness_trainers.streams import restore_stream, stream_state
 
 _NUMERIC = (bool, int, float, np.number, np.bool_, np.ndarray)
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
-# Other layers, and descriptions that Gymnasium fills in only when someone asks for them.
-_NOT_HELPERS = (gym.Env, gym.Space, EnvSpec)
+# Other layers, and the spec that a wrapper caches only once someone asks for it.
+_NOT_HELPERS = (gym.Env, EnvSpec)
 _KEEP_THEIR_WORLD = {"gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"}
 
 
