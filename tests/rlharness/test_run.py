@@ -208,6 +208,7 @@ def test_ui_serves_the_store_on_loopback_until_it_is_stopped(project):
 def test_ppo_cartpole_learns_and_a_seed_repeats_in_any_group(project):
     together = rlharness.run("ppo-cartpole", seeds="0-7", jobs=1)
     assert together.config["total_env_steps"] <= 100_000
+    assert max(run.env_steps for run in together.runs) <= 100_000
     assert together.config["critic_epochs"] == together.config["actor_epochs"]
     assert sum(run.eval_return for run in together.runs) / 8 >= 490
     (alone,) = rlharness.run("ppo-cartpole", seeds="5").runs
