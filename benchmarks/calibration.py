@@ -35,13 +35,13 @@ from calibration_cases import (
 from scipy import stats
 
 import rlharness
-from rlharness_core.histories import EPISODE_RETURN
+from rlharness_core.records.histories import EPISODE_RETURN
+from rlharness_core.records.verdicts import PASSING, Verdict
 from rlharness_core.stats import curves, estimates
 from rlharness_core.stats.decision import SideScores, decide, measure_scale, overall
 from rlharness_core.stats.looks import ALPHA, DEFAULT_MAX_SEEDS, look_alpha, plan_looks
 from rlharness_core.stats.margins import DEFAULT_MARGIN
 from rlharness_core.tracking.store import open_store
-from rlharness_core.verdicts import PASSING, Verdict
 
 CHANGES = {
     "none": "unchanged",

@@ -15,7 +15,8 @@ from shutil import copytree, ignore_patterns
 
 import psutil
 
-from rlharness_core.checking.launch import PINNED, probe_variables
+from rlharness_core.launching.environment import PINNED
+from rlharness_core.launching.probed_run import probe_variables
 from rlharness_core.probe.options import ProbeOptions
 
 SB3_SCRIPT = """\
@@ -125,7 +126,8 @@ def overhead(repository: Path) -> None:
         seconds: dict[bool, list[float]] = {False: [], True: []}
         for probed in (False, True) * OVERHEAD_PAIRS:
             with tempfile.TemporaryDirectory() as folder:
-                variables = probe_variables(ProbeOptions(folder), []) if probed else PINNED
+                variables = probe_variables(ProbeOptions(folder), []) if probed else {}
+                variables |= PINNED
                 started = time.monotonic()
                 command = [sys.executable, "train.py", *words]
                 subprocess.run(command, cwd=repository, env={**os.environ, **variables}, check=True)

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rlharness_core.histories import ENV_STEPS_PER_SECOND
+from rlharness_core.records.histories import ENV_STEPS_PER_SECOND
 from rlharness_core.tracking.store import Store, open_store, store_exists
 
 RLHARNESS = [sys.executable, "-m", "rlharness"]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import rlharness
-from rlharness_core.running.results import RunResult
+from rlharness_core.records.results import RunResult
 from rlharness_core.stats.estimates import mean_interval
 
 

@@ -19,7 +19,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 import rlharness
-from rlharness_core.study_result import HeldOut, Trial
+from rlharness_core.records.study_result import HeldOut, Trial
 from rlharness_studies.statistics import difference
 from rlharness_studies.winner import choose_finalists, judge
 

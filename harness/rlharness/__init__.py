@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.errors import UsageError as UsageError
+from rlharness_core.records.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
     from rlharness._api.bisect import bisect as bisect

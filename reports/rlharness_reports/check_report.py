@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.checking.result import CheckResult, Divergence, FileLines, Replay, SideInfo
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.numbers import Number, numbers_table
 from rlharness_reports.page import (

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlharness_core.records.text import count
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.decision import overall
-from rlharness_core.words import count
 from rlharness_reports.learning_section import badge, learning_section
 from rlharness_reports.numbers import numbers_table
 from rlharness_reports.origins import differences_section

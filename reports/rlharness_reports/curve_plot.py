@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
 from rlharness_reports.series import Series

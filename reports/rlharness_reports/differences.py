@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports.page import Block, Cell, Code, Details, Inline, Mono, Table, Text, plain
 from rlharness_reports.wording import listed
 

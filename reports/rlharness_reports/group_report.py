@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
+from rlharness_core.records.text import count
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part
 from rlharness_core.stats.metrics import choose_metric, shared_metrics
-from rlharness_core.words import count
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.learning_section import MOST_DRAWN_ENVS
 from rlharness_reports.metrics_section import finals_of, metrics_section

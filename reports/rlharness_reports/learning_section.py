@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.text import count
+from rlharness_core.records.verdicts import PASSING
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, Criterion, SideSummary
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.verdicts import PASSING
-from rlharness_core.words import count
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.metrics_section import metrics_section
 from rlharness_reports.numbers import Number

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.text import count
 from rlharness_core.stats.curves import final_return
-from rlharness_core.stats.estimates import Estimate, mean_interval
+from rlharness_core.stats.estimates import mean_interval
 from rlharness_core.stats.metrics import shared_metrics
-from rlharness_core.words import count
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.numbers import Number
 from rlharness_reports.page import Block, Cell, Details, Heading, Inline, Mono, Table, Text

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
-from rlharness_core.git import git
-from rlharness_core.histories import RunGroup, RunHistory
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup, RunHistory
+from rlharness_core.sources.git import git
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.page import Block, Heading, Mono, Text
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import RunGroup, RunHistory
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup, RunHistory
 from rlharness_core.stats.curves import align, finite_part, has_diverged
 from rlharness_core.stats.estimates import mean_band
 from rlharness_core.stats.scoring import Remarks, counted_runs

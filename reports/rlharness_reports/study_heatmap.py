@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
-from rlharness_core.stats.estimates import Estimate, mean_interval
-from rlharness_core.study_result import (
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.study_result import (
     ACTOR_EPOCHS,
     CRITIC_EPOCHS,
     StudyResult,
@@ -21,6 +21,7 @@ from rlharness_core.study_result import (
     decimals,
     value_text,
 )
+from rlharness_core.stats.estimates import mean_interval
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
 

@@ -10,8 +10,8 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Bbox
 
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.study_result import StudyResult, Trial, value_text
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.study_result import StudyResult, Trial, value_text
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
 from rlharness_reports.study_heatmap import axis_values

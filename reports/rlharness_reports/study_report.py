@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.study_result import (
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.study_result import (
     HeldOut,
     StudyResult,
     Trial,
@@ -15,7 +15,7 @@ from rlharness_core.study_result import (
     setting_text,
     value_text,
 )
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports import study_heatmap, study_plots
 from rlharness_reports.page import (
     Badge,

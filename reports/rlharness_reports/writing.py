@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 from uuid import uuid4
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_reports.formats.csv import render_csv
 from rlharness_reports.formats.html import render_html
 from rlharness_reports.formats.markdown import render_markdown

@@ -8,17 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.histories import RunHistory
-from rlharness_core.progress import Progress
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunHistory
+from rlharness_core.records.manifest import Manifest, read_manifest
+from rlharness_core.records.progress import Progress
+from rlharness_core.records.results import RunResult, run_result
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.running.commands import CommandError
 from rlharness_core.running.processes import WorkerLostError
-from rlharness_core.running.results import RunResult, run_result
 from rlharness_core.running.runner import Runner
-from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
-from rlharness_core.tracking.manifest import Manifest, read_manifest
+from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.tracking.store import Store, StoredRun
 from rlharness_studies.commands import timed_command
 from rlharness_studies.definition import Study

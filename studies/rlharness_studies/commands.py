@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.values import suggestion
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS
 from rlharness_core.running.commands import run_command
-from rlharness_core.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS
+from rlharness_core.sources.bundle import CodeBundle
 from rlharness_studies.definition import Prepared, Study
 from rlharness_studies.scoring import SeedRun
 

@@ -10,9 +10,9 @@ import filelock
 import sqlalchemy
 from sqlalchemy.engine import URL
 
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import note
-from rlharness_core.project import state_dir
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
+from rlharness_core.sources.project import state_dir
 
 CONNECT_TIMEOUT_SECONDS = 10
 URL_FORMS = "sqlite:///studies.db or postgresql://user@host:5432/database"

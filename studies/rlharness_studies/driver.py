@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.progress import Progress, note
-from rlharness_core.project import project_root
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import Progress, note
+from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
+from rlharness_core.records.text import count
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner
 from rlharness_core.running.shipping import named_files, place_of, project_bundle
-from rlharness_core.study_result import HeldOut, StudyResult, Trial
+from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.store import open_store
-from rlharness_core.words import count
 from rlharness_studies import winner
 from rlharness_studies.batches import Launcher
 from rlharness_studies.commands import prepare_command

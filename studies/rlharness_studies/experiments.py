@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.configs import config_class_of, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import resolve
 from rlharness_core.experiments.values import field_types
-from rlharness_core.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS, setting_text
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS, setting_text
 from rlharness_studies.definition import Prepared, Study
 from rlharness_studies.space import Choices, Range, corners, grid
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from rlharness_core.progress import Progress
+from rlharness_core.records.progress import Progress
+from rlharness_core.records.study_result import HeldOut, Trial
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_core.study_result import HeldOut, Trial
 from rlharness_studies.batches import Launcher, first_done
 from rlharness_studies.definition import Prepared
 from rlharness_studies.optuna_study import StoredStudy

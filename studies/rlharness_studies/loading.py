@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments import loading as experiments
 from rlharness_core.experiments.experiment import OPTIONS, Experiment, check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
 from rlharness_core.experiments.tables import SUFFIXES, read_table
 from rlharness_core.experiments.values import build_dataclass, plain, suggestion
+from rlharness_core.records.errors import UsageError
 from rlharness_core.stats.metrics import is_lower_better
 from rlharness_studies.definition import Objective, Sampler, Study
 from rlharness_studies.space import grid, parse_dimension, space_size

@@ -19,10 +19,10 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from sqlalchemy.engine import URL
 
-from rlharness_core.errors import UsageError
-from rlharness_core.formats import stamp
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.format_version import stamp
+from rlharness_core.records.study_result import Trial
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_core.study_result import Trial
 from rlharness_studies.database import exclusive, explained_errors, public_url
 from rlharness_studies.definition import Objective, Study
 from rlharness_studies.space import Choices, Range, Space

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import write_experiment
-from rlharness_core.project import project_root, state_dir
-from rlharness_core.running.commands import fill
+from rlharness_core.launching.command import fill
+from rlharness_core.records.study_result import StudyResult
 from rlharness_core.running.shipping import place_of
-from rlharness_core.study_result import StudyResult
+from rlharness_core.sources.project import project_root, state_dir
 from rlharness_core.tracking.store import Store
 from rlharness_reports.study_report import study_page
 from rlharness_reports.writing import file_stem, write_every_format

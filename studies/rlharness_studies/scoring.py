@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunHistory
-from rlharness_core.logs import names
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunHistory
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
 from rlharness_studies.definition import Objective
 

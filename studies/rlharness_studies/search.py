@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlharness_core.progress import Progress, note
+from rlharness_core.records.progress import Progress, note
+from rlharness_core.records.study_result import Trial, estimate_text, setting_text
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_core.study_result import Trial, estimate_text, setting_text
 from rlharness_studies.batches import Batch, Launcher, first_done
 from rlharness_studies.definition import Study
 from rlharness_studies.optuna_study import StoredStudy, suggestions

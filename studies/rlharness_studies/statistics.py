@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlharness_core.stats.estimates import Estimate, mean_interval
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.stats.estimates import mean_interval
 
 ALPHA = 0.05
 MIN_HELD_OUT_SEEDS = 3

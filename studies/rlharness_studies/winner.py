@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from rlharness_core.study_result import (
+from rlharness_core.records.study_result import (
     ACTOR_EPOCHS,
     CRITIC_EPOCHS,
     HeldOut,

@@ -8,7 +8,7 @@ import pytest
 
 from rlharness_core.conformance.promises import try_promises
 from rlharness_core.experiments.loading import load_experiment
-from rlharness_core.timings import is_timing
+from rlharness_core.records.timings import is_timing
 from tests.support import CHECKOUT, cli, cli_json
 
 PAGE = (CHECKOUT / "docs" / "plugging-in.md").read_text("utf-8")

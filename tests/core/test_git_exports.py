@@ -1,4 +1,4 @@
-from rlharness_core.git import export_commit, export_working_tree
+from rlharness_core.sources.git import export_commit, export_working_tree
 from tests.support import commit
 
 

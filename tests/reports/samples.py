@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlharness_core.checking.result import CheckResult, SideInfo
-from rlharness_core.histories import Curve, Provenance, RunGroup, RunHistory
+from rlharness_core.records.histories import Curve, Provenance, RunGroup, RunHistory
 
 
 def curve(env_steps, values):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageColor
 
-from rlharness_core.histories import RunGroup, RunHistory
+from rlharness_core.records.histories import RunGroup, RunHistory
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.judging import compare_groups
 from rlharness_reports import learning_section, metrics_section, plots

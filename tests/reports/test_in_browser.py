@@ -3,7 +3,7 @@
 import pytest
 
 from rlharness_core.checking.result import Divergence, FileLines, Observed, Replay, SideInfo
-from rlharness_core.histories import RunGroup
+from rlharness_core.records.histories import RunGroup
 from rlharness_core.stats.judging import compare_groups
 from rlharness_reports.check_report import check_page
 from rlharness_reports.comparison_report import comparison_page

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_core.study_result import HeldOut, StudyResult, Trial
 from rlharness_reports import plots
 from rlharness_reports.page import figures
 from rlharness_reports.study_heatmap import heatmap_figures, squares

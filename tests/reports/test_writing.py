@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from PIL import Image
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_reports import plots
 from rlharness_reports.page import Details, Page, Table, Verdict
 from rlharness_reports.writing import copy_stored, write_every_format, write_page

@@ -5,7 +5,7 @@ import pytest
 
 import rlharness
 from rlharness._cli.main import main
-from rlharness_core.histories import Curve, RunHistory
+from rlharness_core.records.histories import Curve, RunHistory
 from tests.support import cli_json
 
 

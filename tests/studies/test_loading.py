@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_studies.loading import load_study
 from rlharness_studies.space import Range, corners, grid, parse_dimension
 

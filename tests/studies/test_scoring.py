@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlharness_core.histories import Curve, RunHistory
+from rlharness_core.records.histories import Curve, RunHistory
 from rlharness_studies.definition import Objective
 from rlharness_studies.scoring import SeedRun, measure
 

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 import numpy as np
 import pytest
 
-from rlharness_core.progress import Progress
-from rlharness_core.study_result import Trial
+from rlharness_core.records.progress import Progress
+from rlharness_core.records.study_result import Trial
 from rlharness_studies import search
 from rlharness_studies.database import database_url
 from rlharness_studies.loading import load_study

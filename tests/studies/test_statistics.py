@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.study_result import estimate_text, setting_text
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.study_result import estimate_text, setting_text
 from rlharness_studies.statistics import (
     difference,
     noise_share,

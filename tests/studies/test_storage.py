@@ -5,7 +5,7 @@ import optuna
 import pytest
 from sqlalchemy import NullPool
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_studies.database import database_url, public_url
 from rlharness_studies.loading import load_study
 from rlharness_studies.optuna_study import open_study

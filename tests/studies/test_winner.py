@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import study_calibration
-from rlharness_core.study_result import HeldOut, Trial
+from rlharness_core.records.study_result import HeldOut, Trial
 from rlharness_studies.winner import choose_finalists, judge, summarise
 
 NOISE = (1, -1, 2, -2, 0, 0)

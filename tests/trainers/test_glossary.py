@@ -2,7 +2,7 @@
 
 import re
 
-from rlharness_core.histories import ENV_STEPS_PER_SECOND, EVAL_RETURN
+from rlharness_core.records.histories import ENV_STEPS_PER_SECOND, EVAL_RETURN
 from rlharness_core.running.checkpoints import dump_checkpoint
 from rlharness_trainers.pg import PG, PGConfig
 from rlharness_trainers.ppo import PPO, PPOConfig

@@ -8,10 +8,10 @@ from rlharness._api.check import check
 from rlharness_core.checking.bisection import Culprit, find_culprit, line_of_descent
 from rlharness_core.checking.options import CheckOptions, build_request
 from rlharness_core.checking.result import CheckResult
-from rlharness_core.errors import UsageError
-from rlharness_core.git import git, repository_root, resolve_commit
-from rlharness_core.progress import note
-from rlharness_core.verdicts import Verdict
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
+from rlharness_core.records.verdicts import Verdict
+from rlharness_core.sources.git import git, repository_root, resolve_commit
 
 _UNDECIDED = ("error", "inconclusive")
 

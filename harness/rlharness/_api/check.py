@@ -13,7 +13,7 @@ from rlharness_core.checking.options import CheckOptions, build_request
 from rlharness_core.checking.procedure import run_check
 from rlharness_core.checking.result import CheckResult, CheckWarning
 from rlharness_core.checking.text import check_json
-from rlharness_core.project import state_dir
+from rlharness_core.sources.project import state_dir
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
 

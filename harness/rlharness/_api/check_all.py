@@ -6,8 +6,8 @@ from typing import Unpack
 from rlharness._api.check import check
 from rlharness_core.checking.options import CheckOptions, build_request, named_checks
 from rlharness_core.checking.result import CheckResult
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
 from rlharness_reports.writing import file_stem
 
 

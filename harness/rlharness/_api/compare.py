@@ -5,13 +5,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.groups import load_group
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.comparison import Comparison, frame
 from rlharness_core.stats.decision import overall
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.margins import parse_margin
-from rlharness_core.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,9 +14,9 @@ from rlharness._api.report import report
 from rlharness._api.run import Runs, run
 from rlharness._demo.refactors import merge_the_end_flags, rename_and_comment
 from rlharness_core.checking.result import CheckResult
-from rlharness_core.errors import UsageError
-from rlharness_core.git import git
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
+from rlharness_core.sources.git import git
 
 _PRESET, _SEEDS = "ppo-cartpole", "0-3"
 # The user's own identity, hooks, signing and ignore rules have no part in a throwaway repository.

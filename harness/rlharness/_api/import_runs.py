@@ -5,14 +5,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import check_name
-from rlharness_core.histories import EPISODE_RETURN
-from rlharness_core.logs import importing
 from rlharness_core.logs.groups import FoundRun, find_runs, show_notes
 from rlharness_core.logs.log import Reading
-from rlharness_core.progress import Progress
-from rlharness_core.project import state_dir
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN
+from rlharness_core.records.progress import Progress
+from rlharness_core.sources.project import state_dir
+from rlharness_core.tracking import importing
 from rlharness_core.tracking.layout import GROUP
 
 

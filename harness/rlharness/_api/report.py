@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlharness._api.compare import compare
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.groups import load_group
-from rlharness_core.project import state_dir
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import Verdict
+from rlharness_core.sources.project import state_dir
 from rlharness_core.tracking.store import Store, open_store, store_exists
-from rlharness_core.verdicts import Verdict
 from rlharness_reports.page import plain
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_page
 

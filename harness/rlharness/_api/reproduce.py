@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import Curve, unpack_curves
-from rlharness_core.progress import Progress
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import Curve, unpack_curves
+from rlharness_core.records.progress import Progress
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.records.timings import is_timing
 from rlharness_core.running.recorded import differences, manifest_of, recorded_code
 from rlharness_core.running.runner import Runner
-from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
-from rlharness_core.timings import is_timing
 from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
 
 

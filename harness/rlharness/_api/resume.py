@@ -5,16 +5,15 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from rlharness._api.run import Runs, interrupted
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import Progress, note
-from rlharness_core.running.checkpoints import checkpoint_file_name
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import Manifest
+from rlharness_core.records.progress import Progress, note
+from rlharness_core.records.results import RunResult, run_result
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, checkpoint_file_name, read_snapshot
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.recorded import differences, manifest_of, recorded_code
-from rlharness_core.running.results import RunResult, run_result
 from rlharness_core.running.runner import Runner
-from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.manifest import Manifest
 from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
 
 _Batch = tuple[Manifest, list[tuple[StoredRun, Snapshot]]]

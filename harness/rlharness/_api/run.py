@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import format_seeds, load_experiment
 from rlharness_core.experiments.validation import Resolved
-from rlharness_core.progress import Progress, note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import Progress, note
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner, RunResult
 from rlharness_core.tracking.store import open_store

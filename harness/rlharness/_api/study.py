@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.study_result import StudyResult
+from rlharness_core.records.study_result import StudyResult
 from rlharness_studies.definition import Study
 from rlharness_studies.loading import load_study
 

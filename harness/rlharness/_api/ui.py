@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException
 
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
 from rlharness_core.running.worker import kill_descendants
 from rlharness_core.tracking.store import StoreError, open_store
 from rlharness_core.tracking.tracker import without_password

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.conformance.promises import Promise, try_promises
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import rlharness
 from rlharness._cli.check import add_check_options, check_options
 from rlharness._cli.shared import Outcome
-from rlharness_core.verdicts import exit_code
+from rlharness_core.records.verdicts import exit_code
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,7 +6,13 @@ from typing import Any
 import rlharness
 from rlharness._cli.compare import add_judging_options
 from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
-from rlharness_core.verdicts import EXIT_ERROR, EXIT_FAILED, EXIT_INCONCLUSIVE, PASSING, exit_code
+from rlharness_core.records.verdicts import (
+    EXIT_ERROR,
+    EXIT_FAILED,
+    EXIT_INCONCLUSIVE,
+    PASSING,
+    exit_code,
+)
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import rlharness
 from rlharness._cli.shared import Outcome
-from rlharness_core.verdicts import exit_code
+from rlharness_core.records.verdicts import exit_code
 
 
 def configure(parser: ArgumentParser) -> None:

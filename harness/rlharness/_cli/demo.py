@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 import rlharness
 from rlharness._cli.run import outcome
 from rlharness._cli.shared import Outcome
-from rlharness_core.verdicts import EXIT_ERROR, EXIT_PASSED
+from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_PASSED
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -16,8 +16,8 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from rlharness._cli.shared import Outcome
-from rlharness_core.errors import UsageError
-from rlharness_core.verdicts import EXIT_ERROR
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import EXIT_ERROR
 
 EXIT_INTERRUPTED = 130
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import rlharness
 from rlharness._cli.shared import Outcome
-from rlharness_core.verdicts import Verdict, exit_code
+from rlharness_core.records.verdicts import Verdict, exit_code
 
 if TYPE_CHECKING:
     from rlharness._api.reproduce import Reproduction

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import rlharness
 from rlharness._cli.columns import columns
 from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
-from rlharness_core.verdicts import EXIT_ERROR, EXIT_FAILED, EXIT_PASSED
+from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_FAILED, EXIT_PASSED
 
 if TYPE_CHECKING:
     from rlharness._api.run import Runs

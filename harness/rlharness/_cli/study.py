@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import rlharness
 from rlharness._cli.columns import columns
 from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
-from rlharness_core.verdicts import EXIT_ERROR, EXIT_PASSED
+from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_PASSED
 
 if TYPE_CHECKING:
-    from rlharness_core.study_result import HeldOut, StudyResult, Trial
+    from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def _entry(entry: "Trial | HeldOut") -> dict[str, Any]:
 
 
 def _lines(result: "StudyResult") -> Iterator[str]:
-    from rlharness_core.study_result import estimate_text, setting_text
+    from rlharness_core.records.study_result import estimate_text, setting_text
 
     yield f"{result.verdict.upper()}  {result.summary}"
     rows = [

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import rlharness
 from rlharness._cli.shared import Outcome, add_settings
-from rlharness_core.verdicts import EXIT_FAILED, EXIT_PASSED
+from rlharness_core.records.verdicts import EXIT_FAILED, EXIT_PASSED
 
 
 def configure(parser: ArgumentParser) -> None:

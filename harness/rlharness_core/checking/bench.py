@@ -3,18 +3,21 @@
 import contextlib
 import itertools
 import json
-import sys
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rlharness_core.checking import experiment_side
-from rlharness_core.checking.launch import Run, wait_for
 from rlharness_core.checking.leaks import find_leak
 from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.checking.trace import Trace, read_trace
+from rlharness_core.launching.bootstrap import own_command
+from rlharness_core.launching.command import fill
+from rlharness_core.launching.probed_run import Launch, ProbedRun, wait_for
+from rlharness_core.launching.watchdog import remove_folder
 from rlharness_core.probe.options import ProbeOptions
 
 
@@ -24,6 +27,15 @@ class SideError(Exception):
     def __init__(self, summary: str, advice: str = "", output: str = "") -> None:
         super().__init__(summary)
         self.advice, self.output = advice, output
+
+
+class Run(ProbedRun):
+    """A run of one side, in a copy of its checkout that no other run sees."""
+
+    def __init__(self, side: Side, launch: Launch, options: ProbeOptions) -> None:
+        self.side = side
+        shutil.copytree(side.tree, launch.tree, symlinks=True)
+        super().__init__(launch, options)
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Bench:
 
     def command(self, side: Side, mode: str = "train") -> list[str]:
         if side.experiment is None:
-            return [word.replace("{seed}", str(self.seed)) for word in side.command]
+            return fill(side.command, {"seed": self.seed})
         settings = dict(side.experiment.settings)
         if side.label in self.total_env_steps:
             settings["total_env_steps"] = self.total_env_steps[side.label]
@@ -57,8 +69,8 @@ class Bench:
             "seeds": [self.seed],
             "given_together": side.experiment.given_together,
         }
-        script = str(experiment_side.__file__)
-        return [side.python or sys.executable, "-P", script, mode, json.dumps(description)]
+        function = "checking.experiment_side:main"
+        return list(own_command(side.python, function, mode, json.dumps(description)))
 
     @contextlib.contextmanager
     def running(
@@ -70,18 +82,24 @@ class Bench:
         **options: Any,
     ) -> Iterator[Run]:
         """A run that is ended on the way out, also on Ctrl-C. `options` go to the probe."""
+        folder = self.new_folder(side.label)
+        files = Path(f"{folder}-files")
+        tree = files / "tree"
         probe = ProbeOptions(
-            str(self.new_folder(side.label)),
+            str(folder),
             repository=str(self.repository),
+            lines={str(tree / path): sorted(numbers) for path, numbers in (lines or {}).items()},
             max_episode_steps=self.request.max_episode_steps,
             without_autocast=self.without_autocast,
             **{"budget": self.budget, **options},
         )
-        run = Run(side, self.command(side, mode), probe, lines or {})
+        argv = self.command(side, mode)
+        launch = Launch(argv, tree, files / "out", side.folder, side.source_roots, side.python)
         try:
-            yield run
+            with Run(side, launch, probe) as run:
+                yield run
         finally:
-            run.stop()
+            remove_folder(files)
 
     def run_all(self, *orders: tuple[Side, dict[str, Any]]) -> list[Run]:
         """Run to the end, side by side unless `--jobs 1` asks for one at a time."""

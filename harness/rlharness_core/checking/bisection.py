@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlharness_core.git import git
+from rlharness_core.sources.git import git
 
 Judge = Callable[[str, str], bool | None]
 """(base commit, head commit) -> whether the head passes, or None where the check cannot tell."""

@@ -9,10 +9,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from rlharness_core import timings
-from rlharness_core.checking.launch import PROBE_FOLDER
 from rlharness_core.checking.trace import Trace, read_trace
+from rlharness_core.launching.probed_run import PROBE_FOLDER
 from rlharness_core.probe.options import TRACE_FORMAT
+from rlharness_core.records import timings
 
 KEPT_TRACES = 32
 _INPUTS = "inputs.json"

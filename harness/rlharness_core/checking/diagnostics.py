@@ -8,7 +8,7 @@ from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.digests import Agreement
 from rlharness_core.checking.result import CheckWarning, Observed
 from rlharness_core.checking.trace import Tensor, Trace
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 
 STUCK_UPDATES = 10
 """A rate of zero for fewer updates than this is the first or last step of a schedule."""

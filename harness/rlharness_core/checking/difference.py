@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.result import Divergence, Signal
 from rlharness_core.checking.trace import Stream, TensorId, Trace
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 
 # In the order in which they happen within one environment step or optimizer step.
 _ORDER: tuple[Signal, ...] = (

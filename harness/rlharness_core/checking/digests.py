@@ -7,7 +7,7 @@ from rlharness_core.checking.difference import ENVIRONMENT_SIGNALS, Difference, 
 from rlharness_core.checking.pairing import Pairing, first_mismatch, pair_up
 from rlharness_core.checking.tolerances import HyperparameterRuler, tolerance_of
 from rlharness_core.checking.trace import Stream, Tensor, Trace
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 Arguments: `plan` or `train`, and the experiment as JSON. It answers in files beside the trace.
 """
 
-import importlib.machinery
-import importlib.util
 import json
 import os
 import sys
@@ -18,7 +16,7 @@ ENV_STEPS_FILE = "env_steps.txt"
 
 def _train(experiment: Any, folder: Path) -> None:
     from rlharness_core.experiments import configs, validation
-    from rlharness_core.timings import is_timing
+    from rlharness_core.records.timings import is_timing
 
     recorder = sys.modules["_rlharness_probe.install"].recorders[0]
     trainer_class = configs.import_object(experiment.trainer)
@@ -40,14 +38,10 @@ def _train(experiment: Any, folder: Path) -> None:
 
 
 def main(mode: str, description: str) -> None:
-    # The harness is the driver's, also where the export is a revision of rlharness itself.
-    spec = importlib.machinery.ModuleSpec("rlharness_core", None, is_package=True)
-    spec.submodule_search_locations = [str(Path(__file__).parent.parent)]
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    from rlharness_core.errors import UsageError
     from rlharness_core.experiments.experiment import Experiment
     from rlharness_core.experiments.validation import resolve
     from rlharness_core.probe.options import OPTIONS_VARIABLE
+    from rlharness_core.records.errors import UsageError
 
     folder = Path(os.environ[OPTIONS_VARIABLE]).parent
     experiment = Experiment(**json.loads(description))
@@ -61,7 +55,3 @@ def main(mode: str, description: str) -> None:
     except UsageError as error:
         (folder / REFUSAL_FILE).write_text(str(error), encoding="utf-8")
         raise SystemExit(str(error)) from None
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

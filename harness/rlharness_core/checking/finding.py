@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rlharness_core.checking.result import CheckWarning, Divergence, Replay
-from rlharness_core.verdicts import Verdict
+from rlharness_core.records.verdicts import Verdict
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import CheckWarning
 from rlharness_core.checking.tolerances import half_precision
 from rlharness_core.checking.trace import Stream, Tensor, Trace
-from rlharness_core.git import git
-from rlharness_core.progress import note
-from rlharness_core.verdicts import Verdict
-from rlharness_core.words import count
+from rlharness_core.records.progress import note
+from rlharness_core.records.text import count
+from rlharness_core.records.verdicts import Verdict
+from rlharness_core.sources.git import git
 
 
 class _Repeat(NamedTuple):

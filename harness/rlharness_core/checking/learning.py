@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.checking.seed_runs import SeedError, SeedRuns
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.seeds import MAX_SEEDS
-from rlharness_core.histories import EPISODE_RETURN, RunGroup
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN, RunGroup
+from rlharness_core.records.progress import note
+from rlharness_core.records.text import count
 from rlharness_core.running.runner import Runner
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.looks import DEFAULT_MAX_SEEDS, plan_looks
 from rlharness_core.stats.margins import parse_margin
 from rlharness_core.stats.text import describe
-from rlharness_core.words import count
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from rlharness_core.checking.request import CheckRequest
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
 from rlharness_core.experiments.values import convert, suggestion
-from rlharness_core.project import project_root
-from rlharness_core.source_roots import read_pyproject
-from rlharness_core.verdicts import Requirement
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import Requirement
+from rlharness_core.sources.project import project_root
+from rlharness_core.sources.roots import read_pyproject
 
 
 class CheckOptions(TypedDict, total=False):

@@ -9,7 +9,7 @@ from typing import Any
 from rlharness_core.checking.bench import Bench, SideError
 from rlharness_core.checking.experiment_side import ENV_STEPS_FILE, PLAN_FILE
 from rlharness_core.checking.trace import Trace
-from rlharness_core.progress import note
+from rlharness_core.records.progress import note
 
 Plans = Mapping[str, Mapping[str, Any]]
 """By side, the resolved `settings` and the trainer's `plan`."""

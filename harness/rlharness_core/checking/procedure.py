@@ -1,7 +1,6 @@
 """A whole check: export, judge each seed, test learning if need be, and say what was not tested."""
 
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +19,14 @@ from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.trace import Trace
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import MAX_NAME_LENGTH, Experiment
 from rlharness_core.experiments.loading import load_experiment
-from rlharness_core.git import repository_root
-from rlharness_core.project import state_dir
-from rlharness_core.verdicts import PASSING
+from rlharness_core.launching.command import fill
+from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import PASSING
+from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.project import state_dir
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store
@@ -45,8 +46,7 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
     experiment = _load_experiment(request)
     seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
     seeds = seeds[:1] if request.require == "no-worse" else seeds
-    with tempfile.TemporaryDirectory(prefix="rlharness-", ignore_cleanup_errors=True) as scratch:
-        workspace = Path(scratch).resolve()
+    with scratch_folder() as workspace:
         base, head = prepare_sides(request, experiment, repository, workspace)
         changes = find_changes(base.tree, head.tree)
         result = CheckResult(
@@ -90,7 +90,7 @@ def _name_of(command: Sequence[str]) -> str:
 def _in_env(side: Side, env: str) -> Side:
     if side.experiment is not None:
         return replace(side, experiment=side.experiment.with_settings({"env": env}))
-    return replace(side, command=tuple(word.replace("{env}", env) for word in side.command))
+    return replace(side, command=tuple(fill(side.command, {"env": env})))
 
 
 def _climbs(bench: Bench, seeds: Sequence[int]) -> Iterator[tuple[Ladder, Plans]]:

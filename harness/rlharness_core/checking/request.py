@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.verdicts import Requirement
+from rlharness_core.records.verdicts import Requirement
 
 if TYPE_CHECKING:
     from rlharness_core.experiments.experiment import Experiment

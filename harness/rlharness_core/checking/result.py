@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rlharness_core.verdicts import Requirement, Verdict
+from rlharness_core.records.verdicts import Requirement, Verdict
 
 if TYPE_CHECKING:
     from rlharness_core.stats.comparison import Comparison

@@ -8,15 +8,15 @@ from typing import Any
 
 from rlharness_core.checking.request import CheckRequest, Side
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.histories import Provenance, RunGroup, RunHistory
-from rlharness_core.logs import names
-from rlharness_core.progress import Progress
-from rlharness_core.project import project_root
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.histories import Provenance, RunGroup, RunHistory
+from rlharness_core.records.progress import Progress
+from rlharness_core.records.results import RunResult
 from rlharness_core.running.commands import CommandError, run_command
 from rlharness_core.running.processes import WorkerLostError
-from rlharness_core.running.results import RunResult
 from rlharness_core.running.runner import Runner
+from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.project import project_root
 
 
 class SeedError(Exception):

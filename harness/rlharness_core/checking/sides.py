@@ -1,22 +1,18 @@
 """Export the two revisions, and work out what each has to run."""
 
 import os
-import re
-import shutil
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from rlharness_core import git
 from rlharness_core.checking.request import CheckRequest, Side
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.source_roots import source_roots
+from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
+from rlharness_core.records.errors import UsageError
+from rlharness_core.sources import git
+from rlharness_core.sources.roots import source_roots
 
 WORKING_TREE = "working tree"
-_PYTHON = re.compile(r"python[\d.]*")
 
 
 def prepare_sides(
@@ -42,7 +38,8 @@ def prepare_sides(
         _lend(repository, tree, lent)
         folder = here.relative_to(repository).as_posix()
         roots = [*asked_roots, *_own_roots(tree, folder)]
-        side = Side(label, revision or WORKING_TREE, commit, tree, (), folder, _interpreter(python))
+        interpreter = find_interpreter(python) if python else None
+        side = Side(label, revision or WORKING_TREE, commit, tree, (), folder, interpreter)
         if experiment is not None:
             side = replace(side, experiment=experiment.with_settings(settings))
             # As in `run`, a trainer may lie beside the experiment's file or in the current folder.
@@ -58,9 +55,9 @@ def prepare_sides(
         _refuse_unused_settings(request, *commands)
         trees = [side.tree for side in sides]
         for at, (side, command) in enumerate(zip(sides, commands, strict=True)):
-            words = _filled(command, {**request.settings, **options[side.label][2]})
-            words = [_relocated(word, repository, here, trees) for word in words]
-            sides[at] = replace(side, command=_with_interpreter(words, side))
+            filled = fill(command, {**request.settings, **options[side.label][2]})
+            words = [_relocated(word, repository, here, trees) for word in filled]
+            sides[at] = replace(side, command=tuple(with_interpreter(words, side.python)))
     return sides[0], sides[1]
 
 
@@ -88,15 +85,6 @@ def _own_roots(tree: Path, folder: str) -> list[str]:
     return [(p / root).as_posix() for p in (*projects, Path()) for root in source_roots(tree / p)]
 
 
-def _interpreter(python: str | None) -> str | None:
-    if python is None:
-        return None
-    found = shutil.which(Path(python, "bin", "python") if Path(python).is_dir() else python)
-    if found is None:
-        raise UsageError(f"{python} is not a Python interpreter; give its path or its environment")
-    return str(Path(found).absolute())  # Resolving the link would leave its virtual environment.
-
-
 def _refuse_unused_settings(
     request: CheckRequest, base: Sequence[str], head: Sequence[str]
 ) -> None:
@@ -113,13 +101,6 @@ def _refuse_unused_settings(
         other = head if key in request.base_settings else base
         if key not in request.settings and any(f"{{{key}}}" in word for word in other):
             raise UsageError(f"{{{key}}} has a value on one side only; add --set {key}=VALUE")
-
-
-def _filled(command: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
-    def value(match: re.Match[str]) -> str:
-        return str(settings[match[1]]) if match[1] in settings else match[0]
-
-    return [re.sub(r"\{([\w.]+)\}", value, word) for word in command]
 
 
 def _relocated(word: str, repository: Path, here: Path, trees: Sequence[Path]) -> str:
@@ -139,12 +120,3 @@ def _relocated(word: str, repository: Path, here: Path, trees: Sequence[Path]) -
         return f"{prefix}{equals}{relative}" if Path(text).is_absolute() else word
     # An ignored program, such as .venv/bin/python. Other ignored files must be lent.
     return str(path) if path.is_file() and os.access(path, os.X_OK) and not equals else word
-
-
-def _with_interpreter(words: list[str], side: Side) -> tuple[str, ...]:
-    if _PYTHON.fullmatch(Path(words[0]).name):
-        if side.python:
-            return (side.python, *words[1:])
-        if words[0] in ("python", "python3") and not shutil.which(words[0]):
-            return (sys.executable, *words[1:])
-    return tuple(words)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlharness_core.checking.difference import scientific
 from rlharness_core.checking.result import CheckResult, FileLines
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 
 RESULT_FORMAT = 1
 _LISTED_FILES = 8

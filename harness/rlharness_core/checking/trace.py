@@ -1,18 +1,14 @@
 """Read what the probe wrote during one run."""
 
-import heapq
-import json
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
-from rlharness_core.errors import UsageError
-from rlharness_core.probe.options import TRACE_FORMAT, ProbeOptions
+from rlharness_core.launching.trace_files import records
+from rlharness_core.probe.options import ProbeOptions
 
 TensorId = tuple[str, int]
 """The learner's name and the tensor's number in that process."""
@@ -137,29 +133,6 @@ class Trace:
         """A tensor's name, after its model's class where the name alone is ambiguous."""
         twins = {other.root for other in self.tensors.values() if other.name == tensor.name}
         return f"{tensor.root}.{tensor.name}" if len(twins) > 1 else tensor.name
-
-
-def records(folder: Path, topic: str) -> Iterator[tuple[int, str, str, list[Any]]]:
-    """(moment, file, kind, fields) of a topic's records from all processes, in order of time."""
-
-    def of_file(path: Path) -> Iterator[tuple[int, str, str, list[Any]]]:
-        position = 0
-        while True:
-            # Opened anew for each block: a run may have had more processes than we can open files.
-            with path.open("rb") as file:
-                file.seek(position)
-                lines = file.readlines(1 << 16)
-                position = file.tell()
-            if not lines:
-                return
-            whole = b",".join(line for line in lines if line.endswith(b"\n"))  # A kill may cut one.
-            for kind, moment, *fields in json.loads(b"[" + whole + b"]"):
-                if kind == "format" and fields[0] > TRACE_FORMAT:
-                    raise UsageError(f"{path} is from a newer rlharness; upgrade to read it")
-                yield moment, path.name, kind, fields
-
-    files = map(of_file, sorted(folder.glob(f"{topic}-*.jsonl")))
-    return heapq.merge(*files, key=lambda record: record[0])
 
 
 def read_trace(folder: Path) -> Trace:

@@ -16,7 +16,7 @@ from rlharness_core.conformance.traces import (
 from rlharness_core.experiments.configs import build_config, import_object, one_line
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import close, resolve
-from rlharness_core.histories import EPISODE_RETURN
+from rlharness_core.records.histories import EPISODE_RETURN
 from rlharness_core.running.checkpoints import (
     dump_checkpoint,
     fingerprint,

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlharness_core.experiments.protocol import Policy
 from rlharness_core.experiments.validation import close, make_env
-from rlharness_core.protocol import Policy
 
 
 class Quiz:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlharness_core.records.timings import is_timing
 from rlharness_core.running.checkpoints import fingerprint
-from rlharness_core.timings import is_timing
 
 Row = dict[str, float]
 

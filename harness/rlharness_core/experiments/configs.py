@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import OPTIONS
 from rlharness_core.experiments.values import build_dataclass, plain, suggestion
+from rlharness_core.records.errors import UsageError
 
 REQUIRED_FIELDS = ("env", "total_env_steps")
 

@@ -1,12 +1,13 @@
 """An experiment: a trainer, its settings, and the seeds to train it on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.values import convert, plain
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import Manifest
 
 MAX_NAME_LENGTH = 250
 
@@ -78,3 +79,10 @@ def _assigned(table: Mapping[str, Any], path: list[str], value: Any) -> dict[str
         inner = table.get(key)
         value = _assigned(inner if isinstance(inner, Mapping) else {}, rest, value)
     return {**{other: item for other, item in table.items() if other != key}, key: value}
+
+
+def recorded_experiment(manifest: Manifest, seeds: Sequence[int]) -> Experiment:
+    """The experiment that a stored run was made from, for these seeds."""
+    return Experiment(
+        manifest.group, str(manifest.trainer), manifest.settings, tuple(seeds), **manifest.options
+    )

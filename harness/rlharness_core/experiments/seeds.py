@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 MAX_SEED = 2**32 - 1
 MAX_SEEDS = 100_000

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.values import NONE_WORDS
+from rlharness_core.records.errors import UsageError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (".toml", *YAML_SUFFIXES)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.configs import (
     build_config,
     config_settings,
@@ -14,6 +13,7 @@ from rlharness_core.experiments.configs import (
 )
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.values import field_types, plain, suggestion
+from rlharness_core.records.errors import UsageError
 
 TRAINER_MEMBERS = ("env_steps", "update", "policy", "state_dict", "load_state_dict")
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 NONE_WORDS = ("none", "null")
 _SEQUENCES = (tuple, list, collections.abc.Sequence)

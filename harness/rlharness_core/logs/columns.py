@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
-from rlharness_core.logs import names
 from rlharness_core.logs.curves import is_unordered
 from rlharness_core.logs.log import Kind, Log, NoStepsError, NotALogError, Points, Reading
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import Table
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.errors import UsageError
 
 Rows = NDArray[np.int64]
 LARGEST_STEP = 2**53

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.histories import Curve
 from rlharness_core.logs.log import Points
+from rlharness_core.records.histories import Curve
 
 
 def is_unordered(env_steps: NDArray[np.int64]) -> bool:

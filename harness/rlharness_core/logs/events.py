@@ -16,8 +16,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.log import Log, Points, Reading
+from rlharness_core.records.errors import UsageError
 
 _FLOAT_TYPES = (types_pb2.DT_FLOAT, types_pb2.DT_DOUBLE, types_pb2.DT_HALF)
 _NUMBER_TYPES = (*_FLOAT_TYPES, types_pb2.DT_INT32, types_pb2.DT_INT64)

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.columns import logs_of_table
 from rlharness_core.logs.json_lines import read_json
 from rlharness_core.logs.log import Log, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
 from rlharness_core.logs.tables import read_table
 from rlharness_core.logs.wandb import is_chart_export, logs_of_chart_export, refuse_runs_table
+from rlharness_core.records.errors import UsageError
 
 MAX_TEXT_BYTES = 100_000_000
 MAX_EVENT_BYTES = 1_000_000_000

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from rlharness_core import progress
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import RunGroup, RunHistory
 from rlharness_core.logs import files, layout
 from rlharness_core.logs.layout import RunFiles
 from rlharness_core.logs.log import Reading
 from rlharness_core.logs.runs import merge_logs
+from rlharness_core.records import progress
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup, RunHistory
 
 MAX_NOTES_SHOWN = 10
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.log import NotALogError, Reading
 from rlharness_core.logs.tables import Table
+from rlharness_core.records.errors import UsageError
 
 MAX_CELLS = 100_000_000
 

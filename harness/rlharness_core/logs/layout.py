@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.files import read_file
 from rlharness_core.logs.log import Log, NoStepsError, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, merge_monitors, split_into_runs
 from rlharness_core.logs.runs import start_over
+from rlharness_core.records.errors import UsageError
 
 Contents = Sequence[Log | Episodes]
 _FIXED_NAMES = ("tensorboard", "monitor")

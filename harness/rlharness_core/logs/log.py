@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 Kind = Literal["table", "json", "tensorboard", "monitor"]
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN
 from rlharness_core.logs.log import Log, Points, Reading
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import DELIMITERS, split_rows
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN
 
 _HEADER = re.compile(r'^[ "]*([rlt])[ "]*([,;\t|])[ "]*(?!\1)[rlt][ "]*\2', re.I | re.M)
 _COLUMNS = ("r", "l", "t")

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.log import Reading
+from rlharness_core.records.errors import UsageError
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _OTHER_MARK = {".": ",", ",": "."}

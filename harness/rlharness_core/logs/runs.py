@@ -8,10 +8,10 @@ from typing import get_args
 
 import numpy as np
 
-from rlharness_core.histories import EPISODE_RETURN, Curve, RunHistory
-from rlharness_core.logs import names
 from rlharness_core.logs.curves import to_curve, without_placeholders
 from rlharness_core.logs.log import Kind, Log, Points, Reading
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory
 
 
 def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) -> RunHistory:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
-from rlharness_core.logs import names
 from rlharness_core.logs.log import NotALogError, Reading
 from rlharness_core.logs.numbers import is_number
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.errors import UsageError
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 100

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlharness_core.experiments.protocol import Policy, Trainer
 from rlharness_core.experiments.validation import close
-from rlharness_core.protocol import Policy, Trainer
 
 
 class Alone:

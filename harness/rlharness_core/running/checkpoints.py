@@ -16,17 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from rlharness_core.errors import UsageError
-from rlharness_core.formats import check_stamp, stamp
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.format_version import check_stamp, stamp
+from rlharness_core.records.snapshot import JSON_FILE, checkpoint_file_name
 
 CHECKPOINT_VERSION = 1
-TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 _TAG = "__rlharness__"
-
-
-def checkpoint_file_name(checkpoint: bytes) -> str:
-    """The name that fits the encoding."""
-    return JSON_FILE if checkpoint.startswith(b"{") else TORCH_FILE
 
 
 def dump_checkpoint(state: Mapping[str, Any]) -> bytes:

@@ -15,8 +15,8 @@ from concurrent.futures import CancelledError
 from importlib.metadata import version
 from typing import Any
 
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
 from rlharness_core.running.capacity import USABLE_MEMORY, Capacity
 from rlharness_core.running.processes import (
     ClusterLostError,

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rlharness_core.checking.episodes import read_episode_returns
-from rlharness_core.checking.launch import Run, wait_for
-from rlharness_core.checking.request import Side
-from rlharness_core.checking.trace import records
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN, Curve, RunHistory
+from rlharness_core.launching.command import fill
+from rlharness_core.launching.episodes import read_episode_returns
+from rlharness_core.launching.probed_run import Launch, ProbedRun, wait_for
+from rlharness_core.launching.trace_files import records
 from rlharness_core.logs.groups import read_run
 from rlharness_core.probe.options import ProbeOptions
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory
+from rlharness_core.sources.bundle import CodeBundle
 
 
 class CommandError(RuntimeError):
@@ -30,14 +31,6 @@ class CommandError(RuntimeError):
 
     def __str__(self) -> str:
         return ": ".join([f"the command {self.problem}", *self.output.splitlines()[-1:]])
-
-
-def fill(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
-    """Put in each `{name}` that has a value. A word stays one word, and other braces stay."""
-    return [
-        re.sub(r"\{([\w.]+)\}", lambda found: str(values.get(found[1], found[0])), word)
-        for word in argv
-    ]
 
 
 def run_command(
@@ -62,21 +55,18 @@ def run_command(
     """
     with tempfile.TemporaryDirectory(prefix="rlharness-command-") as name:
         scratch = Path(name).resolve()
-        out, trace, no_code = scratch / "out", scratch / "trace", scratch / "empty"
-        out.mkdir()
-        no_code.mkdir()
+        out, trace, tree = scratch / "out", scratch / "trace", scratch / "tree"
+        words = fill(argv, {**(values or {}), "seed": seed})
         if code:
-            side = Side("", "", None, code.unpack(), code.source_roots, code.folder, python)
+            shutil.copytree(code.unpack(), tree, symlinks=True)
+            launch = Launch(words, tree, out, code.folder, code.source_roots, python)
         else:
-            side = Side("", "", None, no_code, (), str(Path.cwd()), python)
+            launch = Launch(words, tree, out, str(Path.cwd()), (), python)
         options = ProbeOptions(
             str(trace), episodes_only=True, repository=code.origin if code else None
         )
-        run = Run(side, fill(argv, {**(values or {}), "seed": seed, "out": out}), options, {})
-        try:
+        with ProbedRun(launch, options) as run:
             wait_for([run], timeout_seconds)
-        finally:
-            run.stop()
         optimizer_steps = sum(kind == "step" for _, _, kind, _ in records(trace, "updates"))
         trained = optimizer_steps > 0
         diverged = run.problem is not None and trained and _blames_nan(run.problem, run.output())

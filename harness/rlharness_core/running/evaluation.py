@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlharness_core.protocol import Policy
+from rlharness_core.experiments.protocol import Policy
 
 MAX_EPISODE_ENV_STEPS = 10_000
 """Ends an episode where the environment has no time limit: a greedy policy can loop for ever."""

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rlharness_core.collector import collector_paused
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
+from rlharness_core.probe.gc_pause import collector_paused
 from rlharness_core.running.machine import describe_platform, installed_packages
 from rlharness_core.running.sources import Source, loaded_sources
 from rlharness_core.running.worker import Channel

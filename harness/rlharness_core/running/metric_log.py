@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlharness_core.histories import Curve, pack_curves, unpack_curves
-from rlharness_core.running.snapshot import Snapshot
+from rlharness_core.records.histories import Curve, pack_curves, unpack_curves
+from rlharness_core.records.snapshot import Snapshot
 
 
 class MetricLog:

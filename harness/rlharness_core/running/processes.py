@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import rlharness_core
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.worker import STOP, Call, WorkerSpec, kill_descendants
 
 POLL_SECONDS = 0.1

@@ -5,14 +5,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from rlharness_core.errors import UsageError
-from rlharness_core.git import repository_root
-from rlharness_core.progress import note
-from rlharness_core.running.code import CodeBundle, walk
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import Manifest, read_manifest
+from rlharness_core.records.progress import note
 from rlharness_core.running.inspection import Inspection
+from rlharness_core.sources.bundle import CodeBundle, walk
+from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.provenance import has_commit, link_unrecorded, rebuild
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.manifest import Manifest, read_manifest
-from rlharness_core.tracking.provenance import has_commit, link_unrecorded, rebuild
 from rlharness_core.tracking.store import Store, StoredRun
 
 

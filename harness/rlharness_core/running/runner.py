@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from rlharness_core.errors import UsageError
-from rlharness_core.experiments.experiment import Experiment, check_name
+from rlharness_core.experiments.experiment import Experiment, check_name, recorded_experiment
 from rlharness_core.experiments.validation import Resolved
-from rlharness_core.progress import note
-from rlharness_core.project import project_root
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import CodeState, Manifest
+from rlharness_core.records.progress import note
+from rlharness_core.records.results import RunResult as RunResult
+from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.running.dispatch import Dispatcher, LocalWorkers, Task, Workers
 from rlharness_core.running.inspection import Inspection, inspect
 from rlharness_core.running.processes import StoppedError, WorkerLostError
-from rlharness_core.running.results import RunResult as RunResult
 from rlharness_core.running.shipping import (
     Place,
     named_files,
@@ -26,11 +26,11 @@ from rlharness_core.running.shipping import (
     project_bundle,
     spec_in_place,
 )
-from rlharness_core.running.snapshot import Snapshot
 from rlharness_core.running.submission import Services, Submission, Work
 from rlharness_core.running.worker import Call, WorkerSpec
-from rlharness_core.tracking.manifest import Manifest
-from rlharness_core.tracking.provenance import CodeState, working_tree_state
+from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.project import project_root
+from rlharness_core.sources.provenance import working_tree_state
 from rlharness_core.tracking.recorder import Recorder
 from rlharness_core.tracking.store import Store, StoredRun
 
@@ -175,7 +175,9 @@ class Runner:
                 Work(manifest, spec, run_ids, starts, inspection, True, on_progress), future
             )
 
-        inspected = self._inspect(spec, manifest.experiment([start.seed for start in starts]))
+        inspected = self._inspect(
+            spec, recorded_experiment(manifest, [start.seed for start in starts])
+        )
         self._after(inspected, begin, future)
         return inspected, future
 

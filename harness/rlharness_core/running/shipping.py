@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.git import repository_root, working_tree_files
-from rlharness_core.project import STATE_FOLDER
-from rlharness_core.running.code import CodeBundle, walk
 from rlharness_core.running.worker import WorkerSpec
-from rlharness_core.source_roots import source_roots
+from rlharness_core.sources.bundle import CodeBundle, walk
+from rlharness_core.sources.git import repository_root, working_tree_files
+from rlharness_core.sources.project import STATE_FOLDER
+from rlharness_core.sources.roots import source_roots
 
 MAX_UNTRACKED_FILE_BYTES = 1_000_000
 """Outside git nothing says what is data, so of other files than Python's only small ones go."""

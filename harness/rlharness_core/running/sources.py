@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rlharness_core.errors import UsageError
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
+from rlharness_core.sources.bundle import CodeBundle
 
 _OURS = ("rlharness_core", "__main__")
 _INSTALLED = {"site-packages", "dist-packages"}

@@ -7,20 +7,20 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.configs import one_line
+from rlharness_core.experiments.experiment import recorded_experiment
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.progress import note
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import Manifest
+from rlharness_core.records.progress import note
+from rlharness_core.records.results import RunResult, run_result
+from rlharness_core.records.snapshot import Snapshot, checkpoint_file_name
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
-from rlharness_core.running.checkpoints import checkpoint_file_name
 from rlharness_core.running.dispatch import Dispatcher, Task
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
-from rlharness_core.running.results import RunResult, run_result
-from rlharness_core.running.snapshot import Snapshot
 from rlharness_core.running.training import Order, Report, train
 from rlharness_core.running.worker import Call, WorkerSpec
-from rlharness_core.tracking.manifest import Manifest
 from rlharness_core.tracking.recorder import Recorder
 
 MAX_LOSSES = 2
@@ -86,7 +86,9 @@ class Submission:
         # A fault of a worker or of another seed must not change a result that nobody interrupted.
         uninterrupted = not any(start.checkpoint for start in work.starts)
         exact = uninterrupted and work.manifest.reproducible
-        order = Order(work.manifest.experiment(seeds), starts, work.inspection.sources, exact)
+        order = Order(
+            recorded_experiment(work.manifest, seeds), starts, work.inspection.sources, exact
+        )
 
         def split(parts: int) -> list[Task]:
             return [self._task(part) for part in split_evenly(seeds, parts)]

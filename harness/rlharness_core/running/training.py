@@ -11,19 +11,19 @@ import numpy as np
 
 from rlharness_core.experiments.configs import build_config, import_object, one_line
 from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.experiments.protocol import TrainerGroup
 from rlharness_core.experiments.validation import close, make_env
-from rlharness_core.histories import (
+from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
     RunStatus,
 )
-from rlharness_core.protocol import TrainerGroup
+from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running import checkpoints
 from rlharness_core.running.alone import Alone
 from rlharness_core.running.evaluation import episode_returns, global_random_state_kept
 from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.metric_log import MetricLog
-from rlharness_core.running.snapshot import COMPLETE, Snapshot
 from rlharness_core.running.sources import Source, refuse_edits
 from rlharness_core.running.worker import Channel
 

@@ -20,8 +20,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rlharness_core.running.code import CodeBundle
 from rlharness_core.running.sources import refuse_leaks
+from rlharness_core.sources.bundle import CodeBundle
 
 STOP = b"stop"
 

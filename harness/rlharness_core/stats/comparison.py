@@ -7,9 +7,9 @@ positive difference is therefore a loss.
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from rlharness_core.histories import RunGroup
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.verdicts import PASSING, Verdict
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.verdicts import PASSING, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

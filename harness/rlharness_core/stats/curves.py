@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlharness_core.histories import Curve
+from rlharness_core.records.histories import Curve
 
 FINAL_SHARE = 0.1
 """The final return is the mean over this last share of the environment steps."""

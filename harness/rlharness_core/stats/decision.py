@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.bounds import Sample, lower_bound, upper_bound
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.looks import MIN_SEEDS
 from rlharness_core.stats.margins import Margin
-from rlharness_core.verdicts import Verdict
 
 Scores = NDArray[np.float64]
 

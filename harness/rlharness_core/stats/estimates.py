@@ -1,23 +1,16 @@
 """Summaries of scores over seeds, with their intervals. They describe; `bounds` decides."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from rlharness_core.records.estimate import Estimate
+
 CONFIDENCE = 0.95
 BOOTSTRAP_RESAMPLES = 10_000
 _RESAMPLED_VALUES_AT_ONCE = 1_000_000
-
-
-class Estimate(NamedTuple):
-    """A figure and its interval. The ends are NaN where one seed is all there is."""
-
-    value: float
-    low: float
-    high: float
 
 
 def mean_interval(scores: ArrayLike, confidence: float = CONFIDENCE) -> Estimate:

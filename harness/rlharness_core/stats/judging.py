@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import RunGroup
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.comparison import (
     Aggregate,
     Comparison,
@@ -32,7 +33,6 @@ from rlharness_core.stats.scoring import (
     score_env,
 )
 from rlharness_core.stats.text import describe
-from rlharness_core.verdicts import Verdict
 
 _OPENINGS: dict[Verdict, str] = {
     "better": "{candidate} learns better than {base}",

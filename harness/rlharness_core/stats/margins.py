@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 
 class Margin(NamedTuple):

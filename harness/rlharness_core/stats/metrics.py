@@ -5,9 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import ENV_STEPS_PER_SECOND, EPISODE_RETURN, EVAL_RETURN, RunGroup
-from rlharness_core.logs import names
+from rlharness_core.records import metric_names as names
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import (
+    ENV_STEPS_PER_SECOND,
+    EPISODE_RETURN,
+    EVAL_RETURN,
+    RunGroup,
+)
 
 _HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
 _LOWER_WORDS = {"loss", "losses", "error", "errors", "cost", "regret", "perplexity", "mse", "mae"}

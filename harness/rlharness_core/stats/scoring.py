@@ -6,13 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunGroup, RunHistory
-from rlharness_core.logs.names import STEP_AXIS
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import (
+    EPISODE_RETURN,
+    EVAL_RETURN,
+    Curve,
+    RunGroup,
+    RunHistory,
+)
+from rlharness_core.records.metric_names import STEP_AXIS
+from rlharness_core.records.text import count
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
 from rlharness_core.stats.decision import SideScores
-from rlharness_core.words import count
 
 SHORT_SHARE = 0.75
 """A run that covers less of the range than this has an unknown end."""

@@ -2,9 +2,9 @@
 
 import math
 
+from rlharness_core.records.estimate import Estimate
+from rlharness_core.records.text import count
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, ComparisonRow
-from rlharness_core.stats.estimates import Estimate
-from rlharness_core.words import count
 
 
 def figure(value: float, signed: bool = False) -> str:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from rlharness_core.progress import note
+from rlharness_core.records.progress import note
 from rlharness_core.tracking.tracker import StoreError, Tracker, import_mlflow
 
 DATABASE_FILE, ARTIFACT_FOLDER = "mlflow.db", "artifacts"

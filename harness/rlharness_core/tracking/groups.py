@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlharness_core.histories import Curve, RunHistory, unpack_curves
 from rlharness_core.logs.curves import to_curve
 from rlharness_core.logs.log import Points
-from rlharness_core.logs.names import with_standard_names
-from rlharness_core.progress import note
-from rlharness_core.running.snapshot import COMPLETE, HISTORY_FILE, read_snapshot
-from rlharness_core.tracking.manifest import Manifest, read_manifest
+from rlharness_core.records.histories import Curve, RunHistory, unpack_curves
+from rlharness_core.records.manifest import Manifest, read_manifest
+from rlharness_core.records.metric_names import with_standard_names
+from rlharness_core.records.progress import note
+from rlharness_core.records.snapshot import COMPLETE, HISTORY_FILE, read_snapshot
 from rlharness_core.tracking.publishing import file_reader
 from rlharness_core.tracking.rows import FOREIGN, StoredRun, refuse_newer
 from rlharness_core.tracking.tracker import Tracker

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunStatus
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunStatus
 from rlharness_core.tracking.tracker import Point, mlflow_key
 
 LAYOUT_VERSION = 1

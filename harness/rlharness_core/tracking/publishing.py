@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from rlharness_core.histories import unpack_curves
-from rlharness_core.running.snapshot import COMPLETE, Snapshot, read_snapshot
+from rlharness_core.records.histories import unpack_curves
+from rlharness_core.records.manifest import Manifest, read_manifest
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.manifest import Manifest, read_manifest
 from rlharness_core.tracking.outbox import Outbox
 from rlharness_core.tracking.tracker import Row, Tracker, mlflow_key
 

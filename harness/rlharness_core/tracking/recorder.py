@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Sequence
 
-from rlharness_core.errors import UsageError
-from rlharness_core.progress import note
-from rlharness_core.running.snapshot import Snapshot
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import Manifest
+from rlharness_core.records.progress import note
+from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.tracking import layout, publishing
-from rlharness_core.tracking.manifest import Manifest
 from rlharness_core.tracking.publishing import OpenRun, snapshot_entry
 from rlharness_core.tracking.rows import StoredRun
 from rlharness_core.tracking.store import Store, StoreError

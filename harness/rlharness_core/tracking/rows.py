@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import EVAL_RETURN, RunStatus
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EVAL_RETURN, RunStatus
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.tracker import Row
 

@@ -11,19 +11,18 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.experiments.values import suggestion
-from rlharness_core.histories import RunGroup, RunHistory, pack_curves
-from rlharness_core.progress import note
-from rlharness_core.project import STATE_FOLDER, project_root, state_dir
-from rlharness_core.running.snapshot import HISTORY_FILE
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup, RunHistory, pack_curves
+from rlharness_core.records.manifest import CodeState, Manifest
+from rlharness_core.records.progress import note
+from rlharness_core.records.snapshot import HISTORY_FILE
+from rlharness_core.sources.project import STATE_FOLDER, project_root, state_dir
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.database import DATABASE_FILE, open_database
 from rlharness_core.tracking.groups import current_runs, load_run
-from rlharness_core.tracking.manifest import Manifest
 from rlharness_core.tracking.outbox import Outbox
-from rlharness_core.tracking.provenance import CodeState
 from rlharness_core.tracking.publishing import FileReader, file_reader, settle
 from rlharness_core.tracking.rows import FOREIGN, refuse_newer, stored_run
 from rlharness_core.tracking.rows import StoredRun as StoredRun

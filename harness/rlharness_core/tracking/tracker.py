@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlharness_core.collector import collector_paused
+from rlharness_core.probe.gc_pause import collector_paused
 
 PRIVATE_BY_DEFAULT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
 from rlharness_reports.page import (
     Badge,

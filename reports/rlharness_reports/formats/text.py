@@ -2,7 +2,7 @@
 
 import re
 
-from rlharness_core.words import count
+from rlharness_core.records.text import count
 from rlharness_reports.page import Cell, Inline, Table
 from rlharness_reports.wording import number
 

@@ -6,8 +6,8 @@ import pytest
 
 from rlharness_core.checking.learning import judge_learning, planned_seeds, validate_learning
 from rlharness_core.checking.request import CheckRequest, Side
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.records.errors import UsageError
 from rlharness_core.tracking.store import open_store
 
 CURVE = """

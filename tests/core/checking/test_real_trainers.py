@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from rlharness_core.checking.result import FileLines
-from rlharness_core.git import working_tree_files
+from rlharness_core.sources.git import working_tree_files
 from tests.core.checking.toy import Repository, codes, place
 from tests.support import CHECKOUT, git
 

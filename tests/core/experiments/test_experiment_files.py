@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.loading import (
     format_seeds,
     load_experiment,
@@ -13,6 +12,7 @@ from rlharness_core.experiments.loading import (
     presets,
     write_experiment,
 )
+from rlharness_core.records.errors import UsageError
 
 TOML = """\
 trainer = "ppo"

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import pytest
 
-from rlharness_core.errors import UsageError
 from rlharness_core.experiments.configs import build_config, config_settings
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.experiments.validation import resolve
+from rlharness_core.records.errors import UsageError
 from tests import toy_trainer
 
 TOY = "tests.toy_trainer:Toy"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import RunGroup
 from rlharness_core.logs import files
 from rlharness_core.logs.groups import load_group, read_group, read_run
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup
 
 LOG = "step,return\n10,1\n20,2\n"
 RESUMED = "step,return\n20,5\n30,6\n"

@@ -15,8 +15,8 @@ from stable_baselines3.common.monitor import ResultsWriter, load_results
 from tensorboard.summary import Writer
 from torch.utils.tensorboard import SummaryWriter
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.groups import read_group, read_run
+from rlharness_core.records.errors import UsageError
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlharness_core.errors import UsageError
 from rlharness_core.logs.groups import read_group
+from rlharness_core.records.errors import UsageError
 
 CLEAN = "step,loss,episode_return\n1000,1.5,20.5\n2000,-0.5,1240.125\n3000,0.25,80.0\n4000,2,90.5\n"
 POINTS = [(1000, 20.5), (2000, 1240.125), (3000, 80.0), (4000, 90.5)]

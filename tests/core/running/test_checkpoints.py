@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.checkpoints import (
     checkpoint_file_name,
     dump_checkpoint,

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import rlharness
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running import cluster as cluster_module
 from rlharness_core.running.runner import Runner
 from rlharness_core.tracking.store import open_store

@@ -5,8 +5,8 @@ import sys
 import psutil
 import pytest
 
-from rlharness_core.running.code import CodeBundle
 from rlharness_core.running.commands import CommandError, fill, run_command
+from rlharness_core.sources.bundle import CodeBundle
 
 # Episodes of 4 steps that pay the seed each step, hidden by a wrapper, then an evaluation.
 GYM_SCRIPT = """

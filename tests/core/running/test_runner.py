@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlharness_core.errors import UsageError
-from rlharness_core.running.code import CodeBundle
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.processes import StoppedError, WorkerLostError
 from rlharness_core.running.runner import Runner
+from rlharness_core.sources.bundle import CodeBundle
 from tests.support import edit
 from tests.toy_project import (
     SLOW_ENV_STEPS,

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from rlharness_core.experiments.loading import load_experiment
-from rlharness_core.histories import ENV_STEPS_PER_SECOND, unpack_curves
-from rlharness_core.running.snapshot import Snapshot, read_snapshot
+from rlharness_core.records.histories import ENV_STEPS_PER_SECOND, unpack_curves
+from rlharness_core.records.snapshot import Snapshot, read_snapshot
 from rlharness_core.running.training import Order, train
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlharness_core.histories import Curve
+from rlharness_core.records.histories import Curve
 from rlharness_core.stats.curves import align, area_under_curve, final_return, has_diverged
 
 NAN, INF = np.nan, np.inf

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import Curve, RunGroup, RunHistory
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import Curve, RunGroup, RunHistory
 from rlharness_core.stats import estimates
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.margins import parse_margin

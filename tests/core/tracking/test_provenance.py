@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from rlharness_core.running.code import walk
-from rlharness_core.tracking.provenance import CodeState, rebuild, working_tree_state
+from rlharness_core.sources.bundle import walk
+from rlharness_core.sources.provenance import CodeState, rebuild, working_tree_state
 from tests.support import commit, git
 
 

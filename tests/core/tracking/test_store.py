@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import sqlalchemy
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import Curve, Provenance, RunHistory
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import Curve, Provenance, RunHistory
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.store import StoreError, open_store
 from rlharness_core.tracking.tracker import Point, import_mlflow, mlflow_key

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rlharness_core.checking.launch import POLL_SECONDS
 from rlharness_core.checking.replay.follower import NO_REPLY, WAIT, Follower, Names
+from rlharness_core.launching.probed_run import POLL_SECONDS
 from rlharness_core.probe.link import receive, send
 from rlharness_core.probe.options import LEADER
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rlharness_core.checking.bench import Bench, SideError, raise_problem
+from rlharness_core.checking.bench import Bench, Run, SideError, raise_problem
 from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.digests import structural_differences
-from rlharness_core.checking.launch import Run
 from rlharness_core.checking.pairing import Pairing, pair_up
 from rlharness_core.checking.replay.flips import Retrial, Witness, more_than_chance
 from rlharness_core.checking.replay.follower import Follower
@@ -20,8 +19,8 @@ from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import Replay
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import LEADER
-from rlharness_core.progress import note
-from rlharness_core.words import count
+from rlharness_core.records.progress import note
+from rlharness_core.records.text import count
 
 BLATANT_ERROR = 0.05
 """Flips of this size do not come in a row."""

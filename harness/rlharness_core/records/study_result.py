@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from rlharness_core.stats.estimates import Estimate
+from rlharness_core.records.estimate import Estimate
 
 TrialState = Literal["running", "complete", "pruned", "failed"]
 

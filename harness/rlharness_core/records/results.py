@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rlharness_core.histories import RunHistory, RunStatus, unpack_curves
-from rlharness_core.running.snapshot import Snapshot
-from rlharness_core.tracking.manifest import Manifest
+from rlharness_core.records.histories import RunHistory, RunStatus, unpack_curves
+from rlharness_core.records.manifest import Manifest
+from rlharness_core.records.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,19 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from rlharness_core.formats import check_stamp, stamp
-from rlharness_core.histories import RunStatus
-from rlharness_core.running.checkpoints import JSON_FILE, TORCH_FILE, checkpoint_file_name
+from rlharness_core.records.format_version import check_stamp, stamp
+from rlharness_core.records.histories import RunStatus
 
 OUTCOME_VERSION = 1
 OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
+TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
 """The statuses of a run that has come to its own end."""
+
+
+def checkpoint_file_name(checkpoint: bytes) -> str:
+    """The name that fits the encoding."""
+    return JSON_FILE if checkpoint.startswith(b"{") else TORCH_FILE
 
 
 @dataclass(frozen=True)

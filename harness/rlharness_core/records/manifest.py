@@ -6,13 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.formats import check_stamp, stamp
-from rlharness_core.histories import Provenance
-from rlharness_core.tracking.provenance import CodeState
+from rlharness_core.records.format_version import check_stamp, stamp
+from rlharness_core.records.histories import Provenance
 
 MANIFEST_VERSION = 1
 MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
+
+
+@dataclass(frozen=True)
+class CodeState:
+    """Empty outside git. A repository without commits has only a diff."""
+
+    commit: str | None = None
+    diff: bytes = field(default=b"", repr=False)
+    """From the commit to the working tree, untracked files included."""
+    left_out: tuple[str, ...] = ()
+    """Untracked files that are not in the diff: large ones, and hidden ones such as `.env`."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,6 @@ class Manifest:
         text = json.dumps({**stamp("run", MANIFEST_VERSION), **table}, indent=1, default=str)
         diff = {DIFF_FILE: self.code.diff} if self.code.diff else {}
         return {**diff, MANIFEST_FILE: text.encode()}
-
-    def experiment(self, seeds: Sequence[int]) -> Experiment:
-        """The experiment of these seeds."""
-        return Experiment(
-            self.group, str(self.trainer), self.settings, tuple(seeds), **self.options
-        )
 
     def provenance(self, platform: Mapping[str, str] | None = None) -> Provenance:
         diff = self.code.diff.decode(errors="replace")

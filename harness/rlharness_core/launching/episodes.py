@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlharness_core.checking.trace import records
-from rlharness_core.histories import Curve
+from rlharness_core.launching.trace_files import records
+from rlharness_core.records.histories import Curve
 
 
 def read_episode_returns(folder: Path) -> Curve | None:

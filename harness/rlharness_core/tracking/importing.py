@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from rlharness_core.errors import UsageError
-from rlharness_core.histories import EPISODE_RETURN, RunHistory
 from rlharness_core.logs.groups import FoundRun
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN, RunHistory
 from rlharness_core.tracking import layout
 
 if TYPE_CHECKING:

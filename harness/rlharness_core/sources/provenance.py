@@ -3,11 +3,11 @@
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
-from rlharness_core.git import export_commit, git, repository_root, resolve_commit
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import CodeState
+from rlharness_core.sources.git import export_commit, git, repository_root, resolve_commit
 
 MAX_UNTRACKED_DATA_BYTES = 1_000_000
 """For all untracked files together, Python files aside: every seed's run stores the diff."""
@@ -17,17 +17,6 @@ _PLAIN_DIFF = (
     *("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--no-renames", "--no-relative"),
     *("--unified=3", "--submodule=diff", "--src-prefix=a/", "--dst-prefix=b/"),
 )
-
-
-@dataclass(frozen=True)
-class CodeState:
-    """Empty outside git. A repository without commits has only a diff."""
-
-    commit: str | None = None
-    diff: bytes = field(default=b"", repr=False)
-    """From the commit to the working tree, untracked files included."""
-    left_out: tuple[str, ...] = ()
-    """Untracked files that are not in the diff: large ones, and hidden ones such as `.env`."""
 
 
 def working_tree_state(folder: Path) -> CodeState:

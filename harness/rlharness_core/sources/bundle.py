@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 MAX_BUNDLE_BYTES = 500_000_000
 _NEVER_BUNDLED = (".git", "__pycache__")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from rlharness_core.histories import EPISODE_RETURN, EVAL_RETURN
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 # Hooks set these, and they would point our commands at the user's own index.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")

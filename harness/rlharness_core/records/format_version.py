@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 
 def stamp(name: str, version: int) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.errors import UsageError
-from rlharness_core.formats import check_stamp, stamp
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.format_version import check_stamp, stamp
 
 HISTORY_VERSION = 1
 

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.errors import UsageError
+from rlharness_core.records.errors import UsageError
 
 
 def read_pyproject(tree: Path) -> dict[str, Any]:

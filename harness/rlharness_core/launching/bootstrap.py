@@ -1,0 +1,28 @@
+"""A script that calls one function of this copy of `rlharness_core`, in any interpreter.
+
+The package is loaded by its path. So the interpreter need not have rlharness installed, and a
+project cannot shadow it, not even a project that is another revision of rlharness.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def own_command(python: str | None, function: str, *arguments: str) -> tuple[str, ...]:
+    """The command that calls `function`, given as `package.module:name`, with text arguments."""
+    return (python or sys.executable, "-P", "-X", "faulthandler", __file__, function, *arguments)
+
+
+def _call(function: str, *arguments: str) -> None:
+    spec = importlib.machinery.ModuleSpec("rlharness_core", None, is_package=True)
+    spec.submodule_search_locations = [str(Path(__file__).parent.parent)]
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module, _, name = function.partition(":")
+    getattr(importlib.import_module(f"{spec.name}.{module}"), name)(*arguments)
+
+
+if __name__ == "__main__":
+    _call(*sys.argv[1:])

@@ -1,0 +1,92 @@
+"""Clean up after a driver that was killed, whatever the signal.
+
+The driver starts one watchdog process and holds the other end of its standard input. It names each
+process and temporary folder there before using it, and withdraws the name afterwards. When the
+pipe closes, the watchdog kills and removes whatever is still named.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlharness_core.launching.bootstrap import own_command
+from rlharness_core.launching.killing import kill_family
+
+_lock = threading.Lock()
+
+
+def watch_process(token: str, pid: int | None = None) -> None:
+    """Have the family of a process killed if this driver dies. `pid` follows once it is known."""
+    _tell(token, {"pid": pid})
+
+
+def forget(token: str) -> None:
+    _tell(token, None)
+
+
+@contextlib.contextmanager
+def scratch_folder(purpose: str = "") -> Iterator[Path]:
+    """A temporary folder that is removed on the way out, and also if this driver is killed."""
+    token = uuid.uuid4().hex
+    folder = Path(tempfile.gettempdir()).resolve() / f"rlharness-{purpose}{token[:10]}"
+    _tell(token, {"folder": str(folder)})
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
+        forget(token)
+
+
+def remove_folder(folder: str | Path) -> None:
+    """Remove a folder of ours, also where the user's code left read-only folders in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _tell(token: str, duty: dict[str, Any] | None) -> None:
+    # If somebody killed the watchdog, the driver still cleans up after itself.
+    with _lock, contextlib.suppress(BrokenPipeError):
+        os.write(_pipe(os.getpid()), json.dumps([token, duty]).encode() + b"\n")
+
+
+@functools.cache
+def _pipe(driver_pid: int) -> int:
+    theirs, ours = os.pipe()
+    watchdog = subprocess.Popen(
+        own_command(None, "launching.watchdog:serve"),
+        stdin=theirs,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    watchdog.returncode = 0  # It is meant to outlive us, so Python need not warn that it does.
+    os.close(theirs)
+    return ours
+
+
+def serve() -> None:
+    """The watchdog process."""
+    duties = dict(json.loads(line) for line in sys.stdin if line.endswith("\n"))
+    for token, duty in duties.items():
+        if duty and "pid" in duty:
+            kill_family(duty["pid"], token)
+    for duty in duties.values():
+        if duty and "folder" in duty:
+            remove_folder(duty["folder"])

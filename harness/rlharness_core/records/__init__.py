@@ -1,0 +1,1 @@
+"""The values that every layer shares, and how they are printed."""

@@ -1,0 +1,1 @@
+"""Versions of the user's code: recording them, checking them out and comparing them."""
