@@ -1,10 +1,9 @@
 """The report of a check. One with nothing to plot imports neither Matplotlib nor pandas."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rlharness_core.checking.result import CheckResult, Divergence, FileLines, Replay, SideInfo
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, scientific
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.numbers import Number, numbers_table
 from rlharness_reports.page import (
@@ -22,13 +21,7 @@ from rlharness_reports.page import (
     Verdict,
     tone_of,
 )
-from rlharness_reports.wording import prose, scientific, sentence
-from rlharness_reports.writing import write_page
-
-
-def write_check_report(result: CheckResult, path: Path) -> tuple[Path, ...]:
-    """Write HTML, Markdown with its images, or CSV, as the suffix says. Return the files."""
-    return write_page(check_page(result), path)
+from rlharness_reports.wording import prose, sentence
 
 
 def check_page(result: CheckResult) -> Page:

@@ -1,17 +1,15 @@
 """The report of one or more candidates against a base."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, listed
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.decision import overall
 from rlharness_reports.learning_section import badge, learning_section
 from rlharness_reports.numbers import numbers_table
 from rlharness_reports.origins import differences_section
 from rlharness_reports.page import Block, Bullets, Code, Heading, Mono, Page, Text, Verdict
-from rlharness_reports.wording import listed, prose, sentence
-from rlharness_reports.writing import write_page
+from rlharness_reports.wording import prose, sentence
 
 _OUTCOMES = {
     "error": "could not be run",
@@ -20,13 +18,6 @@ _OUTCOMES = {
     "better": "improved",
     "no-worse": "stayed within the margin",
 }
-
-
-def write_comparison_report(
-    comparisons: Sequence[Comparison], path: Path, *, command: str = ""
-) -> tuple[Path, ...]:
-    """Write HTML, Markdown with its images, or CSV, as the suffix says. Return the files."""
-    return write_page(comparison_page(comparisons, command=command), path)
 
 
 def comparison_page(comparisons: Sequence[Comparison], *, command: str = "") -> Page:

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, listed
 from rlharness_reports.page import Block, Cell, Code, Details, Inline, Mono, Table, Text, plain
-from rlharness_reports.wording import listed
 
 Sides = Sequence[tuple[Inline, Sequence[Mapping[str, Any]]]]
 """Each side's name, and a mapping for each of its runs."""
@@ -34,7 +33,7 @@ def differences(
         elif len(known) > 1:
             same.append(_PLURALS[noun])
     if same:
-        yield Text(f"No difference in {listed(same, 'or')}.")
+        yield Text(f"No difference in {listed(same, conjunction='or')}.")
     for names, nouns in unknown.items():
         yield Text(f"Not recorded for {listed(names)}: {', '.join(nouns)}.", quiet=True)
 

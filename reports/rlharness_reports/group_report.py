@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, interval_text, number
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part
 from rlharness_core.stats.metrics import choose_metric, shared_metrics
 from rlharness_reports.curve_plot import curve_figure
@@ -27,7 +27,6 @@ from rlharness_reports.page import (
     Verdict,
 )
 from rlharness_reports.series import Panel, broke, curve_numbers, has_values, panels, series_of
-from rlharness_reports.wording import interval, number
 
 _MOST_UNFOLDED_RUNS = 12
 _STATUS_WORDS = {
@@ -100,7 +99,7 @@ def _result(panel: Panel, metric: str) -> str:
         which += f", leaving out {finals.left_out}"
     if runs == 1:
         return f"{text}, in {which}."
-    return f"{text} (95% interval {interval(*finals.mean[1:])}), the mean of {which}."
+    return f"{text} (95% interval {interval_text(*finals.mean[1:])}), the mean of {which}."
 
 
 def _scores(run: RunHistory, metric: str) -> tuple[float | None, float | None]:

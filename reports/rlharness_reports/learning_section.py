@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, estimate_text, interval_text, number
 from rlharness_core.records.verdicts import PASSING
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, Criterion, SideSummary
 from rlharness_reports.curve_plot import curve_figure
@@ -25,7 +24,7 @@ from rlharness_reports.page import (
 from rlharness_reports.plots import COLOURS
 from rlharness_reports.score_plots import Judged, difference_figure, seeds_figure
 from rlharness_reports.series import Panel, curve_numbers, panels, series_of
-from rlharness_reports.wording import estimate, interval, number, prose, sentence
+from rlharness_reports.wording import prose, sentence
 
 MOST_DRAWN_ENVS = 12
 _FIRST_DRAWN = ("regressed", "inconclusive", "better", "no-worse")
@@ -114,18 +113,14 @@ def _difference_table(judged: Sequence[Judged], several_candidates: bool) -> Tab
             ),
             badge(row.verdict),
             number(row.difference, signed=True),
-            interval(*row.interval, signed=True),
+            interval_text(*row.interval, signed=True),
             number(row.margin),
-            _probability(row.probability_of_improvement),
+            estimate_text(row.probability_of_improvement),
         ]
         for _, name, row in judged
     ]
     columns = ["Test", "Verdict", "Difference", "Interval", "Margin", "P(improvement)"]
     return Table(columns, rows)
-
-
-def _probability(share: Estimate) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(*share)
 
 
 def _sides(
@@ -156,8 +151,8 @@ def _scores(
                 [
                     _subject(env, len(by_env) > 1, name, what),
                     len(side.scores),
-                    estimate(*side.mean),
-                    estimate(*side.interquartile_mean),
+                    estimate_text(side.mean),
+                    estimate_text(side.interquartile_mean),
                 ]
                 for _, name, side in sides
             ]
@@ -173,9 +168,9 @@ def _aggregates(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     rows: list[list[Cell]] = [
         [
             Mono(comparison.candidate.name),
-            estimate(*aggregate.base_interquartile_mean),
-            estimate(*aggregate.candidate_interquartile_mean),
-            _probability(aggregate.probability_of_improvement),
+            estimate_text(aggregate.base_interquartile_mean),
+            estimate_text(aggregate.candidate_interquartile_mean),
+            estimate_text(aggregate.probability_of_improvement),
         ]
         for comparison in comparisons
         if (aggregate := comparison.aggregate)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.text import count
+from rlharness_core.records.text import MISSING, count, number
 from rlharness_core.stats.curves import final_return
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_core.stats.metrics import shared_metrics
@@ -15,7 +15,6 @@ from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.numbers import Number
 from rlharness_reports.page import Block, Cell, Details, Heading, Inline, Mono, Table, Text
 from rlharness_reports.series import Panel, broke, has_values, series_of
-from rlharness_reports.wording import MISSING, number
 
 MOST_FIGURES = 40
 _MOST_NAMES = 20

@@ -17,9 +17,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
-from rlharness_reports.formats.text import printable
+from rlharness_core.records.text import number, printable
 from rlharness_reports.page import Figure
-from rlharness_reports.wording import number
 
 # Okabe and Ito's palette, which readers with any common colour blindness tell apart.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from rlharness_core.checking.result import Replay
+from rlharness_core.records.text import scientific
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
-from rlharness_reports.wording import scientific
 
 _COLOURS = tuple(colour for colour in plots.COLOURS if colour != plots.VERMILION)
 _MARKERS = "os^Dv<>p"

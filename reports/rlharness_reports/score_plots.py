@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from rlharness_core.records.text import number
 from rlharness_core.stats.comparison import CRITERION_NAMES, ComparisonRow, SideSummary
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
-from rlharness_reports.wording import number
 
 _GOLDEN_RATIO = 0.618034
 

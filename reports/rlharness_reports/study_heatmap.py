@@ -18,9 +18,9 @@ from rlharness_core.records.study_result import (
     CRITIC_EPOCHS,
     StudyResult,
     Trial,
-    decimals,
     value_text,
 )
+from rlharness_core.records.text import number
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
@@ -96,7 +96,7 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
                 "ha": "center",
                 "va": "center",
             }
-            size = min(10.5, 54 / max(len(rows), len(columns)))
+            size = min(10.5, 48 / max(len(rows), len(columns)))
             axes.text(cell.column, cell.row, _cell_text(cell), fontsize=size, **style)
         entries = [*_mark_diagonal(axes, keys, rows, columns)]
         entries += _mark_held_out(axes, result, keys, rows, columns)
@@ -145,11 +145,10 @@ def _draw_map(
 def _cell_text(cell: Square) -> str:
     if cell.score is None:
         return "failed"
-    digits, half_width = decimals(cell.score), cell.score.high - cell.score.value
+    value, half_width = number(cell.score.value), cell.score.high - cell.score.value
     if cell.state == "pruned":
-        return f"{cell.score.value:z.{digits}f}\npruned"
-    spread = "" if math.isnan(half_width) else f"\n±{half_width:.{digits}f}"
-    return f"{cell.score.value:z.{digits}f}{spread}"
+        return f"{value}\npruned"
+    return value if math.isnan(half_width) else f"{value}\n±{number(half_width)}"
 
 
 def _mark_diagonal(

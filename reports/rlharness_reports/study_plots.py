@@ -12,10 +12,10 @@ from matplotlib.transforms import Bbox
 
 from rlharness_core.records.estimate import Estimate
 from rlharness_core.records.study_result import StudyResult, Trial, value_text
+from rlharness_core.records.text import number
 from rlharness_reports import plots
 from rlharness_reports.page import Figure
 from rlharness_reports.study_heatmap import axis_values
-from rlharness_reports.wording import number
 
 _MOST_TICKS = 12
 _VERDICT_COLOURS = {"better": plots.BLUE, "worse": plots.VERMILION, "unclear": plots.GREY}

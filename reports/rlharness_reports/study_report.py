@@ -1,21 +1,17 @@
 """The report of a study: the answer on fresh seeds first, then the search behind it."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.records.estimate import Estimate
 from rlharness_core.records.study_result import (
     HeldOut,
     StudyResult,
     Trial,
-    estimate_text,
     setting_text,
     value_text,
 )
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, estimate_text, exact_text
 from rlharness_reports import study_heatmap, study_plots
 from rlharness_reports.page import (
     Badge,
@@ -85,9 +81,9 @@ def _held_out(result: StudyResult) -> Iterator[Block]:
             [
                 Mono(setting_text(entry.params)),
                 Badge("winner" if entry == result.winner else entry.verdict, _tone(entry.verdict)),
-                _estimate(entry.difference, signed=True),
-                _estimate(entry.score),
-                None if entry.trial is None else _estimate(searched[entry.trial]),
+                estimate_text(entry.difference, signed=True),
+                estimate_text(entry.score),
+                None if entry.trial is None else estimate_text(searched[entry.trial]),
                 entry.trial,
                 entry.compute,
             ]
@@ -129,7 +125,7 @@ def _search(result: StudyResult) -> Iterator[Block]:
             trial.number,
             *(Mono(value_text(trial.params[key])) for key in result.space),
             Badge(trial.state, _tone(trial.state)),
-            _estimate(trial.score),
+            estimate_text(trial.score),
             trial.compute,
             "yes" if trial.number in result.pareto_front else "no",
         ]
@@ -159,7 +155,7 @@ def _definition(result: StudyResult) -> Iterator[Block]:
         ("Fresh seeds", format_seeds(result.held_out_seeds)),
     ]
     yield Facts(facts)
-    rows = [[Mono(key), Mono(_exact(value))] for key, value in result.settings.items()]
+    rows = [[Mono(key), Mono(exact_text(value))] for key, value in result.settings.items()]
     if rows:
         yield Details("What all trials share", [Table(["Key", "Value"], rows)])
 
@@ -173,17 +169,12 @@ def _numbers(result: StudyResult) -> Table:
     rows: list[list[Cell]] = []
     for stage, trial_number, state, entry, seeds in stages:
         values = [entry.params.get(key) for key in result.space]
-        setting = [value if type(value) in (int, float) else _exact(value) for value in values]
+        setting = [value if type(value) in (int, float) else exact_text(value) for value in values]
         scored: list[tuple[Cell, Cell]] = [*zip(seeds, entry.scores, strict=False)]
         for seed, score in scored or [(None, None)]:
             rows.append([stage, trial_number, state, *setting, seed, score, entry.compute])
     compute = "mean_" + result.compute_unit.lower().replace(" ", "_")
     return Table(["stage", "trial", "state", *result.space, "seed", "score", compute], rows)
-
-
-def _estimate(estimate: Estimate | None, *, signed: bool = False) -> Cell:
-    """A narrow column may break before the interval, but not within it."""
-    return estimate_text(estimate, signed=signed).replace(", ", ",\N{NO-BREAK SPACE}") or None
 
 
 def _tone(word: str) -> Tone:
@@ -192,7 +183,3 @@ def _tone(word: str) -> Tone:
 
 def _unit(result: StudyResult) -> str:
     return result.compute_unit[0].upper() + result.compute_unit[1:]
-
-
-def _exact(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)

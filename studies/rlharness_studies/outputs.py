@@ -9,6 +9,7 @@ from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import write_experiment
 from rlharness_core.launching.command import fill
 from rlharness_core.records.study_result import StudyResult
+from rlharness_core.records.text import one_line
 from rlharness_core.running.shipping import place_of
 from rlharness_core.sources.project import project_root, state_dir
 from rlharness_core.tracking.store import Store
@@ -33,7 +34,7 @@ def write_outputs(
         experiment = replace(study.experiment.with_settings(best), name=f"{study.name}-best")
         files[BEST_FILE] = path = _best_path(experiment, prepared, folder)
         write_experiment(experiment, path)
-        comment = " ".join(filter(str.isprintable, result.summary.split()))
+        comment = one_line(result.summary)
         heading = f"# The {'winner' if result.winner else 'default'} of a study. {comment}\n"
         path.write_text(heading + path.read_text("utf-8"), "utf-8")
         result = replace(result, experiment=path)

@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from rlharness_core.records.progress import Progress, note
-from rlharness_core.records.study_result import Trial, estimate_text, setting_text
+from rlharness_core.records.study_result import Trial, setting_text
+from rlharness_core.records.text import estimate_text
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_studies.batches import Batch, Launcher, first_done
 from rlharness_studies.definition import Study

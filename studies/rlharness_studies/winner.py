@@ -9,9 +9,9 @@ from rlharness_core.records.study_result import (
     CRITIC_EPOCHS,
     HeldOut,
     Trial,
-    estimate_text,
     setting_text,
 )
+from rlharness_core.records.text import estimate_text
 from rlharness_studies.statistics import difference, pareto_front
 
 

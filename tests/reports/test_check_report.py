@@ -14,9 +14,10 @@ from rlharness_core.checking.result import (
     SideInfo,
 )
 from rlharness_core.stats.judging import compare_groups
-from rlharness_reports.check_report import check_page, write_check_report
+from rlharness_reports.check_report import check_page
 from rlharness_reports.page import figures
 from rlharness_reports.replay_plot import replay_figure
+from rlharness_reports.writing import write_page
 from tests.reports.samples import check_result, learning_group
 from tests.support import CHECKOUT
 
@@ -46,7 +47,7 @@ CHANGED = check_result(
 
 
 def markdown_of(result, tmp_path):
-    return write_check_report(result, tmp_path / "check.md")[0].read_text()
+    return write_page(check_page(result), tmp_path / "check.md")[0].read_text()
 
 
 def test_a_changed_check_says_what_where_and_what_was_not_tested(tmp_path):
@@ -102,11 +103,11 @@ def test_a_side_that_crashed_shows_its_output_and_is_not_called_the_same(tmp_pat
 
 def test_a_setting_of_one_side_alone_is_a_difference(tmp_path):
     result = check_result(head=SideInfo("working tree", settings={"lr": 0.1}))
-    assert "| `lr` | – | `0.1` |" in markdown_of(result, tmp_path)
+    assert "| `lr` | - | `0.1` |" in markdown_of(result, tmp_path)
 
 
 def test_the_csv_holds_each_replayed_step(tmp_path):
-    (path,) = write_check_report(CHANGED, tmp_path / "check.csv")
+    (path,) = write_page(check_page(CHANGED), tmp_path / "check.csv")
     rows = list(csv.DictReader(path.read_text().splitlines()))
     assert rows[0]["verdict"] == "changed"
     assert [
@@ -146,9 +147,10 @@ def test_a_check_with_nothing_to_plot_imports_no_numerical_library(tmp_path):
     script = f"""
 import sys, pathlib
 from rlharness_core.checking.result import CheckResult, SideInfo
-from rlharness_reports.check_report import write_check_report
+from rlharness_reports.check_report import check_page
+from rlharness_reports.writing import write_page
 result = CheckResult("a", "identical", True, "rounding", "same", SideInfo("a"), SideInfo("b"), "c")
-write_check_report(result, pathlib.Path({str(tmp_path / "check.html")!r}))
+write_page(check_page(result), pathlib.Path({str(tmp_path / "check.html")!r}))
 print(sorted({{"matplotlib", "numpy", "pandas"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=CHECKOUT)

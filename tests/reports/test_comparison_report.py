@@ -11,13 +11,14 @@ from rlharness_core.records.histories import RunGroup, RunHistory
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.judging import compare_groups
 from rlharness_reports import learning_section, metrics_section, plots
-from rlharness_reports.comparison_report import comparison_page, write_comparison_report
+from rlharness_reports.comparison_report import comparison_page
 from rlharness_reports.formats.markdown import render_markdown
 from rlharness_reports.group_report import group_page
 from rlharness_reports.origins import differences_section
 from rlharness_reports.page import Page, Table, Verdict, figures
 from rlharness_reports.score_plots import Judged, difference_figure
 from rlharness_reports.series import panels, series_of
+from rlharness_reports.writing import write_page
 from tests.reports.samples import curve, learning_group, level_group, provenance
 from tests.support import commit
 
@@ -56,7 +57,7 @@ def test_the_page_keeps_the_order_that_a_reviewer_reads_in():
 
 def test_the_csv_agrees_with_hand_calculation(tmp_path):
     base, head = level_group("base", [90, 100, 110]), level_group("head", [70, 80, 90])
-    (path,) = write_comparison_report(compare_groups(base, [head]), tmp_path / "numbers.csv")
+    (path,) = write_page(comparison_page(compare_groups(base, [head])), tmp_path / "numbers.csv")
     table = pd.read_csv(path)
 
     def values(quantity, group, criterion="final"):

@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from rlharness_core.records.text import number, scientific
 from rlharness_reports.formats.csv import render_csv
 from rlharness_reports.formats.html import render_html
 from rlharness_reports.formats.markdown import render_markdown
@@ -27,7 +28,7 @@ from rlharness_reports.page import (
     Text,
     Verdict,
 )
-from rlharness_reports.wording import number, prose, scientific, sentence
+from rlharness_reports.wording import prose, sentence
 
 PIECES = [
     *"\\`*_[]()<>|~$#!&-+=.:@\"' \n1aé",
@@ -133,9 +134,9 @@ def test_csv_keeps_numbers_exact_and_formulas_inert():
         (0.00123456, "0.00123"),
         (3.1e-5, "3.1e-5"),
         (2.5e13, "2.5e13"),
-        (-math.inf, "-∞"),
+        (-math.inf, "-inf"),
         (math.nan, "NaN"),
-        (None, "–"),
+        (None, "-"),
     ],
 )
 def test_number(value, text):

@@ -81,7 +81,7 @@ def test_the_heatmap_puts_each_score_and_the_diagonal_in_its_place(epochs, monke
     trial = next(t for t in epochs.trials if t.params == {"actor_epochs": 8, "critic_epochs": 2})
     # t(0.975, 3) = 3.182
     mean, half_width = np.mean(trial.scores), 3.182 * np.std(trial.scores, ddof=1) / 2
-    assert texts[1, 2] == f"{mean:.0f}\n±{half_width:.0f}"
+    assert texts[1, 2] == f"{mean:.1f}\n±{half_width:.1f}"
     assert axes.images[0].get_array()[2, 1] == pytest.approx(mean)
     assert texts[0, 0] == "failed"
     assert texts[0, 1].endswith("pruned")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rlharness
+from rlharness._cli.main import main
 from rlharness_core.logs.groups import read_group
 from rlharness_core.tracking.store import open_store
 from tests.support import cli, cli_json, commit
@@ -144,3 +145,11 @@ def test_the_command_refuses_bad_input_in_one_line_and_makes_no_store(tmp_path):
     done = cli(tmp_path, "import", "missing")
     assert (done.returncode, done.stderr) == (2, "rlharness: missing: no such file or folder\n")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_name_that_starts_with_a_dash_follows_two_dashes(write, capsys):
+    write("dashed/a.csv")
+    assert main(["import", "dashed", "--name=-base"]) == 0
+    assert capsys.readouterr().out.endswith("rlharness report -- -base\n")
+    assert main(["report", "--out", "dashed.csv", "--", "-base"]) == 0
+    assert "'-base" in Path("dashed.csv").read_text()

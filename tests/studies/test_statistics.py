@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.study_result import estimate_text, setting_text
+from rlharness_core.records.study_result import setting_text
+from rlharness_core.records.text import estimate_text
 from rlharness_studies.statistics import (
     difference,
     noise_share,
@@ -62,12 +63,12 @@ def test_only_a_sampled_number_is_shortened():
 @pytest.mark.parametrize(
     ("value", "signed", "text"),
     [
-        (Estimate(412.3, 380.1, 444.4), False, "412 [380, 444]"),
-        (Estimate(1.234, -0.5, 2.968), True, "+1.2 [-0.5, +3.0]"),
-        (Estimate(0.01234, 0.012, 0.01268), False, "0.01234 [0.01200, 0.01268]"),
-        (Estimate(500, 500, 500), False, "500 [500, 500]"),
-        (Estimate(7, np.nan, np.nan), False, "7.00"),
-        (Estimate(0, 0, 0), True, "+0 [+0, +0]"),
+        (Estimate(412.3, 380.1, 444.4), False, "412.3 (380.1 to 444.4)"),
+        (Estimate(1.234, -0.5, 2.968), True, "+1.23 (-0.5 to +2.97)"),
+        (Estimate(0.01234, 0.012, 0.01268), False, "0.0123 (0.012 to 0.0127)"),
+        (Estimate(500, 500, 500), False, "500 (500 to 500)"),
+        (Estimate(7, np.nan, np.nan), False, "7"),
+        (Estimate(0, 0, 0), True, "0 (0 to 0)"),
     ],
 )
 def test_estimates_print_the_digits_that_matter(value, signed, text):

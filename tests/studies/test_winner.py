@@ -84,8 +84,8 @@ def test_nothing_wins_against_a_default_that_failed():
     ("finalists", "words"),
     [
         ([entry(1, 2, 1)], "Nothing beats the default (actor_epochs=4 critic_epochs=4) on 6 fresh"),
-        ([entry(1, 2, 1)], "+1.0 [-0.5, +2.5] in return, which may be luck."),
-        ([entry(1, 2, -9)], "-9.0 [-10.5, -7.5] in return."),
+        ([entry(1, 2, 1)], "+1 (-0.484 to +2.48) in return, which may be luck."),
+        ([entry(1, 2, -9)], "-9 (-10.5 to -7.52) in return."),
         ([HeldOut(cell(1, 2), error="boom")], "Every finalist failed."),
         ([entry(1, 2, 9)], "actor_epochs=1 critic_epochs=2 beats the default"),
         (

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from rlharness._api.compare import compare
 from rlharness_core.logs.groups import load_group
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import command_line
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.sources.project import state_dir
 from rlharness_core.tracking.store import Store, open_store, store_exists
@@ -49,7 +49,8 @@ def report(
     if not sources:
         raise UsageError("there is nothing to report on; name a group, a run id or a path to logs")
     path = None if out is None else _checked(Path(out).expanduser(), sources)
-    command = _command(sources, metric, margin, lower_is_better)
+    direction = {"lower_is_better": lower_is_better, "higher_is_better": lower_is_better is False}
+    command = command_line("report", sources, {"metric": metric, "margin": margin, **direction})
     if len(sources) > 1:
         from rlharness_reports.comparison_report import comparison_page
 
@@ -95,20 +96,6 @@ def _checked(path: Path, sources: Sequence[str | Path]) -> Path:
             if os.path.exists(logs) and path.resolve().is_relative_to(logs):  # noqa: PTH110
                 raise UsageError(f"{path} would lie among the logs of {source}; write it elsewhere")
     return path.absolute()
-
-
-def _command(
-    sources: Sequence[str | Path],
-    metric: str | None,
-    margin: str | float | None,
-    lower_is_better: bool | None,
-) -> str:
-    words = ["rlharness", "report", *map(str, sources)]
-    words += [] if metric is None else [f"--metric={metric}"]
-    words += [] if margin is None else [f"--margin={margin}"]
-    if lower_is_better is not None:
-        words.append("--lower-is-better" if lower_is_better else "--higher-is-better")
-    return shlex.join(words)
 
 
 def _default_path(names: Sequence[str | Path], identity: str) -> Path:

@@ -1,13 +1,12 @@
 """`rlharness.study`."""
 
-import json
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.study_result import StudyResult
+from rlharness_core.records.text import command_line
 from rlharness_studies.definition import Study
 from rlharness_studies.loading import load_study
 
@@ -78,16 +77,15 @@ def _command(
     source: Any, loaded: Study, overrides: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> str:
     """The command that repeats the study. It leaves out the storage, which may hold a password."""
-    words = ["rlharness", "study", "STUDY" if isinstance(source, Mapping) else str(source)]
-    flags = {
+    values = {
         "seeds": format_seeds(loaded.seeds),
         "held_out_seeds": format_seeds(loaded.held_out_seeds),
-        "trials": str(loaded.most_trials),
+        "trials": loaded.most_trials,
         "name": loaded.name,
     }
-    for key, text in flags.items():
-        words += [] if overrides[key] is None else [f"--{key.replace('_', '-')}={text}"]
-    for key, value in settings.items():
-        text = value if isinstance(value, str) else json.dumps(value, default=str)
-        words += ["--set", f"{key}={text}"]
-    return shlex.join([*words, "--", *loaded.command] if overrides["command"] else words)
+    return command_line(
+        "study",
+        ["STUDY" if isinstance(source, Mapping) else source],
+        {**{key: value for key, value in values.items() if overrides[key]}, "set": settings},
+        loaded.command if overrides["command"] else (),
+    )

@@ -1,6 +1,5 @@
 """`rlharness import`."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Sequence
@@ -9,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import rlharness
 from rlharness._cli.shared import Outcome
+from rlharness_core.records.text import command_line, count, first_lines, listed, table_lines
 
 if TYPE_CHECKING:
     from rlharness._api.import_runs import ImportedRun
 
 MAX_RUNS_SHOWN = 20
-MAX_METRICS_SHOWN = 6
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -37,23 +36,22 @@ def execute(arguments: Namespace) -> Outcome:
     )
     groups = list(dict.fromkeys(run.group for run in result.runs))
     blocks = [_describe([run for run in result.runs if run.group == group]) for group in groups]
-    next_command = f"rlharness report {shlex.join(groups)}"
+    next_command = command_line("report", groups, {})
     return Outcome("\n".join([*blocks, f"See the curves: {next_command}"]), asdict(result))
 
 
 def _describe(runs: Sequence["ImportedRun"]) -> str:
-    counts = Counter(run.action for run in runs)
-    actions = ", ".join(f"{count} {action}" for action, count in counts.items())
-    lines = [f"{runs[0].group}: {len(runs)} run{'s' * (len(runs) != 1)} ({actions})"]
-    shown = runs[:MAX_RUNS_SHOWN]
-    width = max(len(run.label) for run in shown)
-    for run in shown:
-        facts = [f"{run.env_steps:,} steps", run.env, "diverged" * (run.status == "diverged")]
-        described = ", ".join(filter(None, facts))
-        lines.append(f"  {run.run_id[:8]}  {run.label:{width}}  {run.action:9}  {described}")
-    if len(runs) > len(shown):
-        lines.append(f"  and {len(runs) - len(shown)} more")
+    actions = ", ".join(f"{n} {action}" for action, n in Counter(r.action for r in runs).items())
+    rows = []
+    for run in runs:
+        facts = [count(run.env_steps, "step"), run.env, "diverged" * (run.status == "diverged")]
+        rows.append((run.run_id[:8], run.label, run.action, ", ".join(filter(None, facts))))
     metrics = {metric for run in runs for metric in run.metrics}
-    first = sorted(metrics, key=lambda name: (not name.endswith("_return"), name))
-    more = f" and {len(first) - MAX_METRICS_SHOWN} more" if len(first) > MAX_METRICS_SHOWN else ""
-    return "\n".join([*lines, f"  metrics: {', '.join(first[:MAX_METRICS_SHOWN])}{more}"])
+    returns_first = sorted(metrics, key=lambda name: (not name.endswith("_return"), name))
+    return "\n".join(
+        [
+            f"{runs[0].group}: {count(len(runs), 'run')} ({actions})",
+            *first_lines(table_lines(rows, "  "), MAX_RUNS_SHOWN, "  "),
+            f"  metrics: {listed(returns_first)}",
+        ]
+    )

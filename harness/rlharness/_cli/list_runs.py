@@ -1,14 +1,13 @@
 """`rlharness list`."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import rlharness
-from rlharness._cli.columns import columns, printable
 from rlharness._cli.shared import Outcome
+from rlharness_core.records.text import command_line, one_line, table_lines
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.rows import StoredRun
@@ -35,7 +34,9 @@ def execute(arguments: Namespace) -> Outcome:
     blocks = [_group(name, runs, limit) for name, runs in reversed(groups.items())]
     if records:
         rows = [(r.run_id, r.kind, _when(r), _verdict(r), r.group) for r in reversed(records)]
-        blocks.append("\n".join(columns([("run_id", "kind", "started", "verdict", "name"), *rows])))
+        blocks.append(
+            "\n".join(table_lines([("run_id", "kind", "started", "verdict", "name"), *rows]))
+        )
     data = {
         "runs": [_json(run) for run in stored if not run.is_record],
         "records": [{**_json(run), "verdict": _verdict(run)} for run in records],
@@ -62,7 +63,7 @@ def _group(name: str, newest_first: Sequence["StoredRun"], limit: int | None) ->
     heading = f"{name}: {', '.join(f'{count} {status}' for status, count in counts.items())}"
     shown = list(reversed(newest_first[:limit]))
     rows = [[*(getattr(run, key) for key in _RUN_KEYS), _when(run)] for run in shown]
-    lines = [printable(heading), *columns([(*_RUN_KEYS, "started"), *rows], "  ")]
+    lines = [one_line(heading), *table_lines([(*_RUN_KEYS, "started"), *rows], "  ")]
     if more := len(newest_first) - len(shown):
-        lines.append(printable(f"  and {more} more: rlharness list {shlex.quote(name)}"))
+        lines.append(one_line(f"  and {more} more: {command_line('list', [name], {})}"))
     return "\n".join(lines)

@@ -37,6 +37,8 @@ COMMANDS = {
     "ui": ("ui", "open the store in MLflow's web interface"),
     "verify-trainer": ("verify_trainer", "test that a trainer keeps the protocol's promises"),
 }
+# After `--` these commands take names, which may then start with a dash.
+_TAKE_NAMES = ("compare", "import", "list", "report", "reproduce", "resume")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,7 +74,10 @@ def _repeat_set_flags(words: Sequence[str]) -> list[str]:
 
 def _execute(own_words: list[str], user_command: list[str]) -> Outcome:
     parser = _parser(own_words[0] if own_words else None)
-    arguments = parser.parse_args(_repeat_set_flags(own_words))
+    own_words = _repeat_set_flags(own_words)
+    if user_command and own_words[:1] and own_words[0] in _TAKE_NAMES:
+        own_words, user_command = [*own_words, "--", *user_command], []
+    arguments = parser.parse_args(own_words)
     if arguments.version:
         version = import_module("importlib.metadata").version("rlharness")
         return Outcome(f"rlharness {version}", {"version": version})

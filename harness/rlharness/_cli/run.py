@@ -7,8 +7,8 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 import rlharness
-from rlharness._cli.columns import columns
 from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
+from rlharness_core.records.text import table_lines
 from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_FAILED, EXIT_PASSED
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _dry_run(result: "Runs") -> list[str]:
     from rlharness._api.run import describe_plan
 
     settings = [(key, json.dumps(value)) for key, value in result.config.items()]
-    return [describe_plan(result.name, result.plan), "settings", *columns(settings, "  ")]
+    return [describe_plan(result.name, result.plan), "settings", *table_lines(settings, "  ")]
 
 
 def _results(result: "Runs") -> list[str]:
@@ -75,4 +75,4 @@ def _results(result: "Runs") -> list[str]:
         summary += f", mean eval_return {statistics.fmean(returns):.5g}"
     rows = [[getattr(run, key) for key in _TABLE_KEYS] for run in result.runs]
     errors = [f"seed {run.seed} {run.status}: {run.error}" for run in result.runs if run.error]
-    return [summary, *columns([_TABLE_KEYS, *rows], "  "), *errors]
+    return [summary, *table_lines([_TABLE_KEYS, *rows], "  "), *errors]

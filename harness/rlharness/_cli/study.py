@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rlharness
-from rlharness._cli.columns import columns
 from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
+from rlharness_core.records.text import estimate_text, table_lines
 from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_PASSED
 
 if TYPE_CHECKING:
@@ -74,21 +74,21 @@ def _entry(entry: "Trial | HeldOut") -> dict[str, Any]:
 
 
 def _lines(result: "StudyResult") -> Iterator[str]:
-    from rlharness_core.records.study_result import estimate_text, setting_text
+    from rlharness_core.records.study_result import setting_text
 
     yield f"{result.verdict.upper()}  {result.summary}"
     rows = [
         (
             setting_text(entry.params),
             "winner" if entry == result.winner else entry.verdict,
-            estimate_text(entry.score) or None,
-            estimate_text(entry.difference, signed=True) or None,
+            estimate_text(entry.score),
+            estimate_text(entry.difference, signed=True),
             entry.compute and (round(entry.compute) if entry.compute >= 10 else entry.compute),
         )
         for entry in result.held_out
     ]
     heading = ("on fresh seeds", "", result.score_name, "minus default", result.compute_unit)
-    yield from columns([heading, *rows], "  ") if rows else ()
+    yield from table_lines([heading, *rows], "  ") if rows else ()
     yield from (f"  warning: {warning}" for warning in result.warnings)
     best = "the winner" if result.winner else "the default"
     if result.experiment:

@@ -110,11 +110,3 @@ def describe(difference: Difference, trace: Trace, seed: int) -> Divergence:
         size=difference.size,
         same_until=", ".join(agreed),
     )
-
-
-def scientific(number: float) -> str:
-    """`3.1e-2`, and `1e-4` rather than `1.0e-04`."""
-    if not number or not math.isfinite(number):
-        return f"{number:g}"
-    mantissa, exponent = f"{number:.1e}".split("e")
-    return mantissa.removesuffix(".0") + (f"e{int(exponent)}" if int(exponent) else "")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.bench import Bench, SideError
 from rlharness_core.checking.cache import TraceCache, cache_key
-from rlharness_core.checking.difference import Difference, describe, scientific
+from rlharness_core.checking.difference import Difference, describe
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.finding import Finding
 from rlharness_core.checking.leaks import exported
@@ -22,7 +22,7 @@ from rlharness_core.checking.result import CheckWarning
 from rlharness_core.checking.tolerances import half_precision
 from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.records.progress import note
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, scientific
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.sources.git import git
 

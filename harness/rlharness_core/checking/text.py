@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from rlharness_core.checking.difference import scientific
 from rlharness_core.checking.result import CheckResult, FileLines
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, scientific
 
 RESULT_FORMAT = 1
 _LISTED_FILES = 8

@@ -13,6 +13,7 @@ from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import Table
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import listed
 
 Rows = NDArray[np.int64]
 LARGEST_STEP = 2**53
@@ -106,11 +107,11 @@ def _refuse_mixed_variants(table: Table, cells: dict[str, Sequence[str]]) -> Non
 
 def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading) -> _Axis:
     filled = [name for name, column in cells.items() if any(column)]
-    listed = ", ".join(map(repr, filled[:12])) + (", ..." if len(filled) > 12 else "")
+    found = listed(map(repr, filled), 12)
     if reading.step_column is not None:
         if column := names.find([reading.step_column], filled):
             return _Axis(column)
-        problem = f"no column {reading.step_column!r} among {listed}; correct --step-column"
+        problem = f"no column {reading.step_column!r} among {found}; correct --step-column"
     elif column := names.find(names.ENV_STEPS, filled):
         return _Axis(column)
     elif _has_a_row_per_episode(cells) and (column := names.find(names.EPISODE_LENGTHS, filled)):
@@ -124,7 +125,7 @@ def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading
         )
         return _Axis(column, are_env_steps=False)
     else:
-        problem = f"no step column among {listed}; name it `env_steps` or import with --step-column"
+        problem = f"no step column among {found}; name it `env_steps` or import with --step-column"
     kind = NoStepsError if any(map(names.is_return, filled)) else NotALogError
     raise kind(f"{table.path}: {problem}")
 

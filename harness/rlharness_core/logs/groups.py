@@ -13,6 +13,7 @@ from rlharness_core.logs.runs import merge_logs
 from rlharness_core.records import progress
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup, RunHistory
+from rlharness_core.records.text import first_lines
 
 MAX_NOTES_SHOWN = 10
 
@@ -98,10 +99,8 @@ def find_runs(
 
 def show_notes(notes: Sequence[str]) -> None:
     """Print how the files were understood, without drowning the answer."""
-    for note in notes[:MAX_NOTES_SHOWN]:
+    for note in first_lines(notes, MAX_NOTES_SHOWN):
         progress.note(f"note: {note}")
-    if len(notes) > MAX_NOTES_SHOWN:
-        progress.note(f"note: and {len(notes) - MAX_NOTES_SHOWN} more on the same logs")
 
 
 def _without_repeats(paths: Sequence[Path]) -> list[Path]:

@@ -107,19 +107,3 @@ def value_text(value: Any) -> str:
         return str(value).lower()
     sampled = isinstance(value, float) and value != float(f"{value:.7g}")
     return f"{value:.4g}" if sampled else str(value)
-
-
-def estimate_text(estimate: Estimate | None, *, signed: bool = False) -> str:
-    """For example `412 [380, 444]`."""
-    if estimate is None:
-        return ""
-    form = f"{'+' if signed else ''}z.{decimals(estimate)}f"
-    ends = f" [{estimate.low:{form}}, {estimate.high:{form}}]"
-    return f"{estimate.value:{form}}{ends if estimate.low <= estimate.high else ''}"
-
-
-def decimals(estimate: Estimate) -> int:
-    """How many decimals show the interval's width to two digits, or else the value to three."""
-    width = estimate.high - estimate.low
-    scale = width if width > 0 else abs(estimate.value) / 10
-    return next((digits for digits in range(6) if not 0 < scale * 10**digits < 10), 6)

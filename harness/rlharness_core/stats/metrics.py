@@ -13,6 +13,7 @@ from rlharness_core.records.histories import (
     EVAL_RETURN,
     RunGroup,
 )
+from rlharness_core.records.text import listed
 
 _HIGHER_WORDS = {"return", "returns", "reward", "rewards", "rew", "score", "accuracy", "success"}
 _LOWER_WORDS = {"loss", "losses", "error", "errors", "cost", "regret", "perplexity", "mse", "mae"}
@@ -34,16 +35,16 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
         if _logged(group) or all(run.status == "finished" for run in group.runs)
     ] or list(groups)
     shared = shared_metrics(witnesses)
-    listed = ", ".join(shared[:_NAMES_SHOWN]) + (", ..." if len(shared) > _NAMES_SHOWN else "")
+    choices = listed(shared, _NAMES_SHOWN)
     if metric is None:
         learned = [name for name in shared if name not in _EFFORT]
         for name in (EPISODE_RETURN, EVAL_RETURN, *(learned if len(learned) == 1 else ())):
             if name in shared:
                 return name
         if shared:
-            raise UsageError(f"the groups share no episode return; pick a --metric from {listed}")
+            raise UsageError(f"the groups share no episode return; pick a --metric from {choices}")
         logged = "; ".join(
-            f"{group.name!r} has {', '.join(sorted(_logged(group))[:_NAMES_SHOWN]) or 'none'}"
+            f"{group.name!r} has {listed(sorted(_logged(group)), _NAMES_SHOWN) or 'none'}"
             for group in groups
         )
         raise UsageError(f"the groups share no metric, so log one under the same name: {logged}")
@@ -54,7 +55,7 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
         return str(spellings[0])
     lacking = witnesses[spellings.index(None)]
     nearest = difflib.get_close_matches(metric, shared, n=1)
-    fix = f"did you mean {nearest[0]!r}?" if nearest else f"the groups share {listed or 'none'}"
+    fix = f"did you mean {nearest[0]!r}?" if nearest else f"the groups share {choices or 'none'}"
     raise UsageError(f"{lacking.name!r} has no metric {metric!r}; {fix}")
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 from numbers import Integral
 
-from rlharness_reports.formats.text import printable
+from rlharness_core.records.text import printable
 from rlharness_reports.page import Badge, Cell, Mono, Table, plain
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -4,8 +4,9 @@ import base64
 
 import jinja2
 
+from rlharness_core.records.text import printable
 from rlharness_reports.formats.csv import render_csv
-from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
+from rlharness_reports.formats.text import clipped, numeric_columns, shown
 from rlharness_reports.page import Page, plain, rows_of_figures, spans
 
 MOST_CODE_CHARACTERS = 200_000

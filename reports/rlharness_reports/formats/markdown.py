@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rlharness_core.records.text import count
-from rlharness_reports.formats.text import clipped, numeric_columns, printable, shown
+from rlharness_core.records.text import count, one_line
+from rlharness_reports.formats.text import clipped, numeric_columns, shown
 from rlharness_reports.page import (
     Badge,
     Block,
@@ -69,14 +69,14 @@ def _blocks(blocks: Sequence[Block], links: Mapping[Figure, str]) -> Iterator[st
             case list():
                 yield _figures(block, links)
             case Details():
-                yield f"<details>\n<summary>{html.escape(_one_line(block.summary))}</summary>"
+                yield f"<details>\n<summary>{html.escape(one_line(block.summary))}</summary>"
                 yield from _blocks(block.blocks, links)
                 yield "</details>"
 
 
 def _figures(figures: Sequence[Figure], links: Mapping[Figure, str]) -> str:
     """Two to a row, in a table, which is the only way that Markdown has to scale them."""
-    images = [f"![{_escaped(_one_line(one.description))}]({links[one]})" for one in figures]
+    images = [f"![{_escaped(one_line(one.description))}]({links[one]})" for one in figures]
     if len(figures) == 1:
         caption = _paragraph(figures[0].caption)
         return f"{images[0]}\n\n> {caption}" if caption else images[0]
@@ -120,12 +120,12 @@ def _inline(inline: Inline, *, in_table: bool = False) -> str:
 
 def _span(span: Span, in_table: bool) -> str:
     if isinstance(span, Mono):
-        return _code_span(_one_line(span.text), in_table)
+        return _code_span(one_line(span.text), in_table)
     if isinstance(span, Badge):
         return f"{_MARKS[span.tone]}**{_span(span.text, in_table)}**"
     return " ".join(
         _code_span(word, in_table) if _AUTOMATIC.search(word) else _escaped(word)
-        for word in _one_line(span).split(" ")
+        for word in one_line(span).split(" ")
     )
 
 
@@ -146,7 +146,3 @@ def _code_span(text: str, in_table: bool) -> str:
 def _ticks(text: str, *, at_least: int) -> str:
     """A run of backticks longer than any in the text."""
     return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _one_line(text: str) -> str:
-    return re.sub("[\n\t\u2028\u2029]", " ", printable(text))

@@ -1,19 +1,7 @@
-"""What the formats share: making text printable, and cutting it to size."""
+"""What the formats share: the text of a cell, and cutting text to size."""
 
-import re
-
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, number, printable
 from rlharness_reports.page import Cell, Inline, Table
-from rlharness_reports.wording import number
-
-_TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# Control characters, marks that reverse the reading direction, and undecodable bytes.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    text = re.sub(r"\r\n?", "\n", _TERMINAL_COLOURS.sub("", text))
-    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def shown(cell: Cell) -> Inline:

@@ -7,12 +7,12 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from rlharness_core.checking.difference import scientific
 from rlharness_core.checking.lines.changes import find_changes
 from rlharness_core.checking.replay import distances, flips
 from rlharness_core.checking.tolerances import HyperparameterRuler
 from rlharness_core.probe import tensors
 from rlharness_core.probe.values import flatten, refill
+from rlharness_core.records.text import scientific
 
 NAN, INF = math.nan, math.inf
 

@@ -11,7 +11,6 @@ import numpy as np
 from rlharness_core.checking.difference import (
     ENVIRONMENT_SIGNALS,
     Difference,
-    scientific,
     stream_detail,
 )
 from rlharness_core.checking.digests import compared_events
@@ -27,6 +26,7 @@ from rlharness_core.checking.tolerances import (
 from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.probe.tensors import Packed
 from rlharness_core.probe.values import Flat
+from rlharness_core.records.text import scientific
 
 Key = tuple[object, int]
 """The base's tensor or stream, and the number of its update or event."""
