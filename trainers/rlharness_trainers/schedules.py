@@ -1,8 +1,14 @@
-"""Schedules: functions from progress in [0, 1] to a factor on a starting value."""
+"""Settings that move during a run: schedules, and the adaptive KL penalty.
+
+A schedule is a function from progress in [0, 1] to a factor on a starting value.
+"""
 
 import math
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
+from rlharness_trainers.arrays import Array
 from rlharness_trainers.imports import import_callable
 
 Schedule = Callable[[float], float]
@@ -41,3 +47,9 @@ def check_schedule(name: str, key: str, progresses: Iterable[float]) -> None:
                 f"{key}: {name} gives {factor:.4g} at progress {progress:.4g}; "
                 "a schedule must be finite and never negative as progress goes from 0 to 1"
             )
+
+
+def adapted_kl_penalty(coefficients: Array, kl: Array, *, target: float, share: float) -> Array:
+    """β (1 + clip(KL / target − 1, −0.2, 0.2) · share), for `share` = samples / horizon."""
+    adapted: Array = coefficients * (1 + np.clip(kl / target - 1, -0.2, 0.2) * share)
+    return adapted

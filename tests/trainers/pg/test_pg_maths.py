@@ -7,12 +7,13 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from rlharness_trainers.maths.advantages import discounted_returns
+from rlharness_trainers.maths.losses import policy_gradient_loss
 from rlharness_trainers.pg import PG, PGConfig
 from rlharness_trainers.pg.buffer import EpisodeBuffer
 from rlharness_trainers.pg.episodes import Choice, Episode, Frame
 from rlharness_trainers.pg.learner import Learner
-from rlharness_trainers.pg.losses import discounted_returns, policy_gradient_loss
-from rlharness_trainers.pg.samplers import Categorical, Gaussian
+from rlharness_trainers.pg.samplers import CategoricalSampler, GaussianSampler
 
 
 @pytest.mark.parametrize(
@@ -34,12 +35,12 @@ def test_the_loss_and_its_gradients():
     values = torch.tensor([1.0, 6.0, 3.0], requires_grad=True)
 
     loss = policy_gradient_loss(log_pi, log_mu, values, torch.tensor([3.0, 4.0, 4.0]))
-    (loss.actor + loss.critic).backward()
+    (loss.actor + loss.critic).sum().backward()
 
     # ρ = (1, 1/4, min(1, 2)) and A = (2, −2, 1).
     assert loss.importance_ratios.tolist() == pytest.approx([1, 0.25, 1])
-    assert loss.actor.item() == pytest.approx(1.386294 - 0.804719 + 0.223144, abs=1e-5)
-    assert loss.critic.item() == 9
+    assert loss.actor.sum().item() == pytest.approx(1.386294 - 0.804719 + 0.223144, abs=1e-5)
+    assert loss.critic.sum().item() == 9
     assert log_pi.grad.tolist() == pytest.approx([-2, 0.5, -1])
     assert values.grad.tolist() == [-4, 4, -2]
 
@@ -93,7 +94,7 @@ def test_the_learner_on_a_hand_worked_episode(terminated, actor_loss, critic_los
 
 
 def test_categorical_draws_with_the_probability_that_it_states():
-    sampler, random = Categorical(spaces.Discrete(3, start=-1)), np.random.default_rng(0)
+    sampler, random = CategoricalSampler(spaces.Discrete(3, start=-1)), np.random.default_rng(0)
     probabilities = {-1: 0.1, 0: 0.7, 1: 0.2}
     output = np.log(list(probabilities.values()), dtype=np.float32) + 50
     actions, logs = zip(*(sampler.sample(output, random) for _ in range(5000)), strict=True)
@@ -107,7 +108,7 @@ def test_categorical_draws_with_the_probability_that_it_states():
 
 
 def test_gaussian_agrees_with_torch():
-    sampler, random = Gaussian(spaces.Box(-1, 1, (2,))), np.random.default_rng(0)
+    sampler, random = GaussianSampler(spaces.Box(-1, 1, (2,))), np.random.default_rng(0)
     output = np.array([0.5, -3, math.log(0.2), math.log(2)], dtype=np.float32)
     actions, logs = zip(*(sampler.sample(output, random) for _ in range(3000)), strict=True)
     actions = torch.tensor(np.array(actions))

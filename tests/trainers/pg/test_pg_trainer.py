@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rlharness_trainers.pg import PG, PGConfig
-from rlharness_trainers.pg.samplers import Categorical
+from rlharness_trainers.pg.samplers import CategoricalSampler
 from tests.support import CHECKOUT
 
 
@@ -111,23 +111,23 @@ def test_an_episode_without_an_end_is_cut_at_the_budget():
     assert PG(config, 0).update()["episode_length"] == 50
 
 
-class NoProbability(Categorical):
+class NoProbability(CategoricalSampler):
     def sample(self, output, random):
         return self.greedy(output), None
 
 
-class ActionOnly(Categorical):
+class ActionOnly(CategoricalSampler):
     def sample(self, output, random):
         return self.greedy(output)
 
 
-class NotALog(Categorical):
+class NotALog(CategoricalSampler):
     def sample(self, output, random):
         action, log_probability = super().sample(output, random)
         return action, np.exp(log_probability)
 
 
-class AlwaysLeft(Categorical):
+class AlwaysLeft(CategoricalSampler):
     def sample(self, output, random):
         return 0, 0.0
 
@@ -155,7 +155,7 @@ def test_a_users_sampler_chooses_the_actions():
         ({"sampler": "categorical", "env": "Pendulum-v1"}, "needs Discrete"),
         ({"mode": "async"}, "online or offline"),
         ({"actor_threads": 0}, "actor_threads must be at least 1"),
-        ({"gamma": float("nan")}, "gamma must be from 0 to 1"),
+        ({"gamma": float("nan")}, "gamma must be between 0 and 1"),
         ({"learning_rate": -1e-3}, "not negative"),
         ({"learning_rate_schedule": "operator:neg"}, "never negative"),
     ],

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,10 +10,15 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rlharness_trainers.ppo import PPO
+from rlharness_trainers.ppo.losses import Loss
 from rlharness_trainers.ppo.modules import sequential
 from rlharness_trainers.ppo.perceptrons import orthogonal_layers
 from rlharness_trainers.ppo.stacked import StackedNetwork
 from tests.trainers.ppo_support import small, trained
+
+GIVEN_GRADIENT = SimpleNamespace(
+    fast_loss=lambda outputs, gradient: Loss(gradient, {"outputs": outputs})
+)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
@@ -27,8 +33,7 @@ def test_outputs_gradients_and_steps_match_torch(sizes, samples, activation):
     for active in ([True, True, True], [True, False, True], [False] * 3, [True, True, True]):
         observations = random.standard_normal((3, samples, sizes[0]), dtype=np.float32)
         gradient = random.standard_normal((3, sizes[-1], samples), dtype=np.float32)
-        outputs = fast.forward(observations)
-        fast.backward(gradient)
+        outputs = fast.compute_gradients(GIVEN_GRADIENT, observations, [gradient])["outputs"]
         norms = fast.clip_gradients(2.0)
         fast.step(0.01, np.array(active))
         for seed, (module, optimizer) in enumerate(zip(plain, optimizers, strict=True)):

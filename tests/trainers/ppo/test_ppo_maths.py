@@ -5,8 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import distributions
 
+from rlharness_trainers.maths import advantages as reference_advantages
+from rlharness_trainers.ppo.actions import action_head
 from rlharness_trainers.ppo.advantages import (
     explained_variance,
     generalized_advantages,
@@ -16,11 +19,12 @@ from rlharness_trainers.ppo.distributions import Categorical, Gaussian, MultiCat
 from rlharness_trainers.ppo.epochs import minibatch_indices
 from rlharness_trainers.ppo.losses import (
     actor_loss,
-    adapted_kl_penalty,
     critic_loss,
     with_kl_penalty,
 )
 from rlharness_trainers.ppo.normalizers import RunningMoments
+from rlharness_trainers.ppo.objectives import ActorObjective, CriticObjective
+from rlharness_trainers.schedules import adapted_kl_penalty
 
 
 @pytest.mark.parametrize(
@@ -39,6 +43,9 @@ def test_advantages_by_hand(terminated, truncated, expected):
     rewards, values, next_values = np.array([[1.0, 2, 3], [2, 4, 6], [4, 6, 8]])
     flags = np.array([terminated, truncated], dtype=bool)
     got = generalized_advantages(rewards, values, next_values, *flags, gamma=0.5, gae_lambda=0.5)
+    assert got.tolist() == expected
+    tensors = map(torch.tensor, (rewards, values, next_values, *flags))
+    got = reference_advantages.generalized_advantages(*tensors, gamma=0.5, gae_lambda=0.5)
     assert got.tolist() == expected
 
 
@@ -141,6 +148,46 @@ def test_the_clipped_critic_gradient_matches_autograd():
     torch.max((values - returns) ** 2, (clipped - returns) ** 2).mean(1).sum().backward()
     loss = critic_loss(values.detach().numpy(), old.numpy(), returns.numpy(), 0.7)
     np.testing.assert_allclose(loss.gradient[:, 0], values.grad, atol=1e-12)
+
+
+def assert_both_forms_agree(objective, outputs, *columns):
+    """`outputs` are [S, n, k]."""
+    fast = objective.fast_loss(outputs.mT.numpy(), *(column.numpy() for column in columns))
+    for seed, rows in enumerate(outputs):
+        rows = rows.clone().requires_grad_()
+        loss, metrics = objective.loss(seed, rows, *(column[seed] for column in columns))
+        loss.backward()
+        np.testing.assert_allclose(fast.gradient[seed], rows.grad.T, rtol=1e-9, atol=1e-12)
+        assert list(metrics) == list(fast.metrics)
+        for name, values in metrics.items():
+            np.testing.assert_allclose(fast.metrics[name][seed], values.detach(), atol=1e-9)
+    return fast.metrics
+
+
+@pytest.mark.parametrize("samples", [1, 40])
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(6), spaces.MultiDiscrete([2, 4]), spaces.Box(-1, 1, (3,))], ids=str
+)
+def test_the_fast_actor_objective_matches_the_torch_reference(space, samples):
+    torch.manual_seed(0)
+    head = action_head(space)
+    outputs, reference = torch.randn(2, 2, samples, 6, dtype=torch.float64)
+    noise = head.noise(np.random.default_rng(0), 2, samples)
+    actions = torch.tensor(head.sample(outputs.mT.numpy(), noise)).mT
+    shift, advantages = torch.randn(2, 2, samples, dtype=torch.float64)
+    old = head.distribution(outputs).log_probability(actions) + 0.3 * shift
+    objective = ActorObjective(head, 0.2, 0.3, True, np.array([0.5, 2.0]))
+
+    assert_both_forms_agree(objective, outputs, actions, old, advantages)
+    metrics = assert_both_forms_agree(objective, outputs, actions, old, advantages, reference)
+    assert samples == 1 or 0.2 < metrics["clip_fraction"].mean() < 0.8
+
+
+@pytest.mark.parametrize("clip_range", [None, 0.7])
+def test_the_fast_critic_objective_matches_the_torch_reference(clip_range):
+    torch.manual_seed(0)
+    values, old, returns = torch.randn(3, 2, 50, dtype=torch.float64)
+    assert_both_forms_agree(CriticObjective(clip_range), values[..., None], old, returns)
 
 
 def test_running_moments_equal_those_of_all_rows():

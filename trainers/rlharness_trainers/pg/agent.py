@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 
-class Network(nn.Module):
+class Perceptron(nn.Module):
     """Linear layers with tanh between them. It draws nothing from torch's global generator."""
 
     def __init__(self, sizes: Sequence[int], last_gain: float, random: np.random.Generator) -> None:
@@ -41,14 +41,14 @@ class Agent(nn.Module):
 
     def __init__(self, sizes: Sequence[int], output_size: int, random: np.random.Generator) -> None:
         super().__init__()
-        self.actor = Network([*sizes, output_size], 0.01, random)
-        self.critic = Network([*sizes, 1], 1.0, random)
+        self.actor = Perceptron([*sizes, output_size], 0.01, random)
+        self.critic = Perceptron([*sizes, 1], 1.0, random)
 
 
 class FrozenActor:
     """A copy of the actor after `update_index` updates, which later updates do not touch."""
 
-    def __init__(self, actor: Network, update_index: int) -> None:
+    def __init__(self, actor: Perceptron, update_index: int) -> None:
         self.update_index = update_index
         self._layers = [(w.detach().clone(), b.detach().clone()) for w, b in actor.layers()]
 

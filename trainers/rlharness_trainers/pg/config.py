@@ -1,15 +1,23 @@
 """The settings of the batched policy gradient."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from rlharness_trainers import config_rules as rules
 from rlharness_trainers.envs.making import EnvConfig
 from rlharness_trainers.pg.samplers import find_sampler
 from rlharness_trainers.schedules import check_schedule, find_schedule
 
 # Updates fall wherever episodes end, so a user's schedule is tried on a grid, and again when used.
 _SCHEDULE_GRID = [index / 1000 for index in range(1000)]
+
+_RULES = {
+    rules.AT_LEAST_ONE: "total_env_steps actor_threads batch_episodes",
+    rules.NOT_NEGATIVE: "learning_rate critic_learning_rate",
+    rules.FRACTION: "gamma",
+    rules.LAYER_SIZES: "hidden_sizes",
+    rules.one_of("online", "offline"): "mode",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,24 +54,13 @@ class PGConfig(EnvConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in ("total_env_steps", "actor_threads", "batch_episodes"):
-            if getattr(self, key) < 1:
-                raise ValueError(f"{key} must be at least 1, not {getattr(self, key)}")
+        rules.check_values(self, _RULES)
         if self.max_episodes < self.batch_episodes:
             raise ValueError(
                 f"max_episodes ({self.max_episodes}) is less than batch_episodes "
                 f"({self.batch_episodes}), so a batch could never fill; "
                 "raise max_episodes or lower batch_episodes"
             )
-        if self.mode not in ("online", "offline"):
-            raise ValueError(f"mode must be online or offline, not {self.mode!r}")
-        if not 0 <= self.gamma <= 1:
-            raise ValueError(f"gamma must be from 0 to 1, not {self.gamma}")
-        if any(size < 1 for size in self.hidden_sizes):
-            raise ValueError(f"hidden_sizes must each be at least 1, not {self.hidden_sizes}")
-        for key in ("learning_rate", "critic_learning_rate"):
-            if not 0 <= getattr(self, key) < math.inf:
-                raise ValueError(f"{key} must be finite and not negative, not {getattr(self, key)}")
         check_schedule(self.learning_rate_schedule, "learning_rate_schedule", _SCHEDULE_GRID)
         find_sampler(self.sampler)
 

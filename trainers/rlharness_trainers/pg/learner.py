@@ -10,11 +10,12 @@ from torch import Tensor
 
 from rlharness_trainers.envs.making import Env
 from rlharness_trainers.envs.observations import observation_size
+from rlharness_trainers.maths.advantages import discounted_returns
+from rlharness_trainers.maths.losses import policy_gradient_loss
 from rlharness_trainers.pg.agent import Agent, FrozenActor
 from rlharness_trainers.pg.buffer import Batch, EpisodeBuffer
 from rlharness_trainers.pg.config import PGConfig
 from rlharness_trainers.pg.episodes import Episode
-from rlharness_trainers.pg.losses import discounted_returns, policy_gradient_loss
 from rlharness_trainers.pg.samplers import make_sampler
 from rlharness_trainers.schedules import check_schedule, find_schedule
 from rlharness_trainers.streams import restore_stream, stream, stream_state
@@ -58,9 +59,10 @@ class Learner:
         log_probabilities = self.sampler.log_probabilities(self.agent.actor(states), actions)
         values = self.agent.critic(states).squeeze(1)
         loss = policy_gradient_loss(log_probabilities, behaviour, values, returns)
+        actor_loss, critic_loss = loss.actor.sum(), loss.critic.sum()
         actor_rate, critic_rate = self._set_learning_rates()
         self.optimizer.zero_grad()
-        (loss.actor + loss.critic).backward()
+        (actor_loss + critic_loss).backward()
         self.optimizer.step()
 
         frames = len(states)
@@ -68,8 +70,8 @@ class Learner:
         metrics = {
             "episode_return": fmean(float(episode.rewards.sum()) for episode in batch.new),
             "episode_length": fmean(episode.env_steps for episode in batch.new),
-            "policy_loss": loss.actor.item() / frames,
-            "value_loss": loss.critic.item() / frames,
+            "policy_loss": actor_loss.item() / frames,
+            "value_loss": critic_loss.item() / frames,
             "importance_ratio": loss.importance_ratios.mean().item(),
             "policy_lag": self.update_index - behaviour_updates,
             "buffer_fill": batch.buffer_fill,
@@ -86,7 +88,7 @@ class Learner:
         return report
 
     def _returns(self, episodes: Sequence[Episode]) -> Tensor:
-        """G_T is 0 on termination, and today's V(s_T) at a time limit."""
+        """G_T is 0 on termination, and the current critic's V(s_T) at a time limit."""
         with torch.no_grad():
             closing = self.agent.critic(torch.stack([episode.states[-1] for episode in episodes]))
         returns = [
@@ -96,7 +98,7 @@ class Learner:
         return torch.cat(returns)
 
     def _set_learning_rates(self) -> tuple[float, float]:
-        """By the progress before this update, held below 1 for episodes past the budget."""
+        """Follow the schedule. Progress stays below 1, even for episodes past the budget."""
         config = self.config
         progress = min(self.env_steps, config.total_env_steps - 1) / config.total_env_steps
         check_schedule(config.learning_rate_schedule, "learning_rate_schedule", [progress])

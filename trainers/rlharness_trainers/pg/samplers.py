@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlharness_trainers.imports import import_callable
+from rlharness_trainers.maths.distributions import HALF_LOG_TWO_PI, Categorical, Gaussian
 
 Output = NDArray[np.float32]
 """The actor's output for one state."""
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
 
 
@@ -36,7 +36,7 @@ class Sampler(Protocol):
         """log π of each action: [frames, output_size] and [frames, ...] give [frames]."""
 
 
-class Categorical:
+class CategoricalSampler:
     """π(a) = softmax(output)_a, for a `Discrete` space."""
 
     def __init__(self, action_space: spaces.Space[Any]) -> None:
@@ -54,12 +54,11 @@ class Categorical:
         return self._first_action + int(output.argmax())
 
     def log_probabilities(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        indices = (actions - self._first_action).unsqueeze(1)
-        return outputs.log_softmax(1).gather(1, indices).squeeze(1)
+        return Categorical(outputs).log_probability(actions - self._first_action)
 
 
-class Gaussian:
-    """log π(a) = Σ_i −((a_i − m_i) / σ_i)² / 2 − log σ_i − log √(2π), for a `Box` of floats.
+class GaussianSampler:
+    """Independent normal components, for a `Box` of floats.
 
     The output is the means m, then log σ, which is held within [−5, 2].
     """
@@ -74,23 +73,21 @@ class Gaussian:
         log_std = output[self._action_size :].clip(*_LOG_STD_RANGE)
         noise = random.standard_normal(self._action_size, dtype=np.float32)
         action = self.greedy(output) + np.exp(log_std) * noise
-        return action, float((-0.5 * noise**2 - log_std - _HALF_LOG_TWO_PI).sum())
+        return action, float((-0.5 * noise**2 - log_std - HALF_LOG_TWO_PI).sum())
 
     def greedy(self, output: Output) -> Output:
         return output[: self._action_size]
 
     def log_probabilities(self, outputs: Tensor, actions: Tensor) -> Tensor:
         means, log_stds = outputs.chunk(2, dim=1)
-        log_stds = log_stds.clamp(*_LOG_STD_RANGE)
-        noise = (actions - means) / log_stds.exp()
-        return (-0.5 * noise**2 - log_stds - _HALF_LOG_TWO_PI).sum(1)
+        return Gaussian(means, log_stds.clamp(*_LOG_STD_RANGE)).log_probability(actions)
 
 
 def _for_action_space(action_space: spaces.Space[Any]) -> Sampler:
     if isinstance(action_space, spaces.Discrete):
-        return Categorical(action_space)
+        return CategoricalSampler(action_space)
     if isinstance(action_space, spaces.Box):
-        return Gaussian(action_space)
+        return GaussianSampler(action_space)
     raise ValueError(
         f"no built-in sampler fits actions of {action_space}; set sampler to your own module:Class"
     )
@@ -99,8 +96,8 @@ def _for_action_space(action_space: spaces.Space[Any]) -> Sampler:
 SamplerClass = Callable[[spaces.Space[Any]], Sampler]
 _BUILT_IN: dict[str, SamplerClass] = {
     "auto": _for_action_space,
-    "categorical": Categorical,
-    "gaussian": Gaussian,
+    "categorical": CategoricalSampler,
+    "gaussian": GaussianSampler,
 }
 
 

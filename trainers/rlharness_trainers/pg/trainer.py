@@ -14,6 +14,7 @@ from rlharness_trainers.pg.episodes import Choice, State, env_action, play_episo
 from rlharness_trainers.pg.learner import Learner, Report
 from rlharness_trainers.pg.offline import Actor, Pipeline
 from rlharness_trainers.pg.samplers import make_sampler, sample_with_probability
+from rlharness_trainers.state_versions import check_version
 from rlharness_trainers.streams import derived_seeds, restore_stream, stream, stream_state
 
 STATE_VERSION = 1
@@ -133,11 +134,7 @@ class PG:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["version"] > STATE_VERSION:
-            raise ValueError(
-                f"this PG state has version {state['version']}, and this release reads up to "
-                f"{STATE_VERSION}; upgrade rlharness"
-            )
+        check_version(state["version"], STATE_VERSION, "this PG state")
         self._stop_pipeline()
         self._learner.load_state_dict(state)
         self.env_steps = state["env_steps"]

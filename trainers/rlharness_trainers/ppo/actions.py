@@ -5,14 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
+from torch import Tensor
 
 from rlharness_trainers.arrays import Array
-from rlharness_trainers.ppo.distributions import (
-    Categorical,
-    Distribution,
-    Gaussian,
-    MultiCategorical,
-)
+from rlharness_trainers.maths.distributions import Distribution, Gaussian, MultiCategorical
+from rlharness_trainers.ppo import distributions as fast
 
 
 class ActionHead(Protocol):
@@ -20,7 +17,11 @@ class ActionHead(Protocol):
     output_size: int
     log_std_size: int
 
-    def distribution(self, outputs: Array) -> Distribution: ...
+    def distribution(self, outputs: Tensor) -> Distribution:
+        """One seed's policy in torch, from outputs [n, k], over actions [n, a]."""
+
+    def fast_distribution(self, outputs: Array) -> fast.Distribution:
+        """Every seed's policy in NumPy."""
 
     def noise(self, stream: np.random.Generator, rollout_steps: int, count: int) -> Array:
         """One seed's noise for a whole rollout: [T, output_size, count]."""
@@ -50,7 +51,7 @@ def action_head(space: Space[Any]) -> ActionHead:
 
 
 class _Choices:
-    """Sampled as the argmax of the logits plus Gumbel noise."""
+    """Discrete actions, sampled as the argmax of the logits plus Gumbel noise."""
 
     def __init__(self, space: Space[Any], counts: Array, start: Any) -> None:
         edges = [0, *accumulate(counts.ravel().tolist())]
@@ -59,10 +60,13 @@ class _Choices:
         self._env_shape = (-1, *counts.shape)
         self._dtype, self._start = space.dtype, np.asarray(start, dtype=space.dtype)
 
-    def distribution(self, outputs: Array) -> Distribution:
+    def distribution(self, outputs: Tensor) -> Distribution:
+        return MultiCategorical(outputs, [part.stop - part.start for part in self._slices])
+
+    def fast_distribution(self, outputs: Array) -> fast.Distribution:
         if len(self._slices) == 1:
-            return Categorical(outputs)
-        return MultiCategorical(outputs, self._slices)
+            return fast.Categorical(outputs)
+        return fast.MultiCategorical(outputs, self._slices)
 
     def noise(self, stream: np.random.Generator, rollout_steps: int, count: int) -> Array:
         return stream.gumbel(size=(rollout_steps, self.output_size, count)).astype(np.float32)
@@ -89,14 +93,17 @@ class _Continuous:
         self.output_size = self.log_std_size = space.low.size
         self._space = space
 
-    def distribution(self, outputs: Array) -> Distribution:
-        return Gaussian(outputs)
+    def distribution(self, outputs: Tensor) -> Distribution:
+        return Gaussian(*outputs.chunk(2, dim=-1))
+
+    def fast_distribution(self, outputs: Array) -> fast.Distribution:
+        return fast.Gaussian(outputs)
 
     def noise(self, stream: np.random.Generator, rollout_steps: int, count: int) -> Array:
         return stream.standard_normal((rollout_steps, self.output_size, count), dtype=np.float32)
 
     def sample(self, outputs: Array, noise: Array) -> Array:
-        gaussian = Gaussian(outputs)
+        gaussian = fast.Gaussian(outputs)
         sample: Array = gaussian.mean + gaussian.std * noise
         return sample
 

@@ -1,4 +1,4 @@
-"""How much better than expected each action turned out."""
+"""The fast path's advantages: `maths.advantages` in NumPy, for all seeds at once."""
 
 import numpy as np
 
@@ -15,14 +15,7 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Array:
-    """Generalised advantage estimates, with time as the first axis.
-
-        δ_t = r_t + γ (1 − terminated_t) V(s'_t) − V(s_t)
-        A_t = δ_t + γ λ (1 − ended_t) A_{t+1}
-
-    s'_t is the state that the action led to, before any reset. So a time limit cuts the sum, as
-    every episode's end does, but still counts the value of what would have followed.
-    """
+    """A_t = δ_t + γ λ (1 − ended_t) A_{t+1}, with time as the first axis."""
     require_same_shape(
         rewards=rewards,
         values=values,

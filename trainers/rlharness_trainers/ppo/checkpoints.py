@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rlharness_trainers.arrays import Array
+from rlharness_trainers.state_versions import check_version
 
 STATE_VERSION = 1
 _FILE_VERSION = 1
@@ -38,7 +39,7 @@ def read_checkpoint(path: str) -> tuple[dict[str, Any], str]:
         version, state = int(stored["version"]), dict(stored["state"])
     except Exception as error:
         raise ValueError("it is damaged, or is not the checkpoint.pt of a run") from error
-    _check_version(version, _FILE_VERSION)
+    check_version(version, _FILE_VERSION)
     return state, hashlib.sha256(data).hexdigest()
 
 
@@ -46,7 +47,7 @@ def check_state(state: dict[str, Any], *, like: dict[str, Any]) -> None:
     """Refuse a state from another trainer, a later release or other networks."""
     if "ppo_version" not in state:
         raise ValueError("it was not saved by PPO")
-    _check_version(state["ppo_version"], STATE_VERSION)
+    check_version(state["ppo_version"], STATE_VERSION)
     theirs, ours = (
         {name: list(tensor.shape) for name, tensor in one["parameters"].items()}
         for one in (state, like)
@@ -61,11 +62,3 @@ def check_state(state: dict[str, Any], *, like: dict[str, Any]) -> None:
         if state["model_settings"][key] != value:
             saved = str(state["model_settings"][key]).lower()
             raise ValueError(f"it was trained with {key} = {saved}; set the same")
-
-
-def _check_version(version: int, newest: int) -> None:
-    if version > newest:
-        raise ValueError(
-            f"it has format version {version}, and this release reads up to {newest}; "
-            "upgrade rlharness"
-        )

@@ -1,10 +1,10 @@
 """PPO's settings: one flat table, validated before anything trains."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
+from rlharness_trainers import config_rules as rules
 from rlharness_trainers.envs.making import EnvConfig
 from rlharness_trainers.imports import import_callable
 from rlharness_trainers.schedules import check_schedule, find_schedule
@@ -91,7 +91,7 @@ class PPOConfig(EnvConfig):
         for critic_key, actor_key in _CRITIC_FOLLOWS.items():
             if getattr(self, critic_key) is None:
                 object.__setattr__(self, critic_key, getattr(self, actor_key))
-        self._check_values()
+        rules.check_values(self, _RULES)
         self._check_combinations()
         for key in ("learning_rate_schedule", "clip_range_schedule", "entropy_schedule"):
             check_schedule(getattr(self, key), key, map(self.progress, range(self.updates)))
@@ -136,13 +136,6 @@ class PPOConfig(EnvConfig):
     def _gradient_steps(self, epochs: int, minibatch_size: int) -> int:
         return self.updates * epochs * math.ceil(self.rollout_size / minibatch_size)
 
-    def _check_values(self) -> None:
-        for requirement, holds, keys in _RULES:
-            for key in keys.split():
-                value = getattr(self, key)
-                if value is not None and not holds(value):
-                    raise ValueError(f"{key} must be {requirement}, not {value!r}")
-
     def _check_combinations(self) -> None:
         for key in ("minibatch_size", "critic_minibatch_size"):
             if getattr(self, key) > self.rollout_size:
@@ -168,28 +161,16 @@ _CRITIC_FOLLOWS = {
     "critic_learning_rate": "learning_rate",
 }
 
-_RULES: list[tuple[str, Callable[[Any], bool], str]] = [
-    (
-        "at least 1",
-        lambda value: value >= 1,
-        "total_env_steps num_envs rollout_steps actor_epochs critic_epochs minibatch_size "
-        "critic_minibatch_size kl_penalty_horizon",
-    ),
-    (
-        "above 0 and finite",
-        lambda value: 0 < value < math.inf,
-        "learning_rate critic_learning_rate adam_epsilon clip_range value_clip_range target_kl "
-        "kl_penalty_target",
-    ),
-    ("above 0", lambda value: value > 0, "max_gradient_norm"),
-    (
-        "at least 0 and finite",
-        lambda value: 0 <= value < math.inf,
-        "entropy_coefficient kl_penalty",
-    ),
-    ("between 0 and 1", lambda value: 0 <= value <= 1, "gamma gae_lambda"),
-    ("finite", math.isfinite, "initial_log_std"),
-    ("a list of sizes of at least 1", lambda sizes: min(sizes, default=1) >= 1, "hidden_sizes"),
-    ("reshuffle or repeat", lambda value: value in ("reshuffle", "repeat"), "epoch_order"),
-    ("tanh or relu", lambda value: value in ("tanh", "relu"), "activation"),
-]
+_RULES = {
+    rules.AT_LEAST_ONE: "total_env_steps num_envs rollout_steps actor_epochs critic_epochs "
+    "minibatch_size critic_minibatch_size kl_penalty_horizon",
+    rules.ABOVE_ZERO_AND_FINITE: "learning_rate critic_learning_rate adam_epsilon clip_range "
+    "value_clip_range target_kl kl_penalty_target",
+    rules.ABOVE_ZERO: "max_gradient_norm",
+    rules.NOT_NEGATIVE: "entropy_coefficient kl_penalty",
+    rules.FRACTION: "gamma gae_lambda",
+    rules.FINITE: "initial_log_std",
+    rules.LAYER_SIZES: "hidden_sizes",
+    rules.one_of("reshuffle", "repeat"): "epoch_order",
+    rules.one_of("tanh", "relu"): "activation",
+}

@@ -1,7 +1,7 @@
-"""The policy's distributions, given the actor's outputs [S, k, n], over actions [S, a, n].
+"""The fast path's distributions, from the actor's outputs [S, k, n], over actions [S, a, n].
 
-Each quantity comes with its gradient with respect to those outputs. Tests hold both to
-`torch.distributions` and autograd.
+These are `maths.distributions` in NumPy. Each quantity comes with its gradient with respect to the
+outputs.
 """
 
 import math

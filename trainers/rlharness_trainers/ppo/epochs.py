@@ -1,15 +1,15 @@
 """Passes over a rollout in minibatches: the loop that both the actor and the critic learn in."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rlharness_trainers.arrays import Array
 from rlharness_trainers.ppo.config import PPOConfig
-from rlharness_trainers.ppo.losses import Loss
 from rlharness_trainers.ppo.network import Network
+from rlharness_trainers.ppo.objectives import Objective
 from rlharness_trainers.streams import restore_stream, stream, stream_state
 
 # Stable-Baselines3's factor, so that values of target_kl carry over.
@@ -48,14 +48,14 @@ class Learner:
 
     def learn(
         self,
-        loss_of: Callable[..., Loss],
+        objective: Objective,
         observations: Array,
         columns: Sequence[Array],
         *,
         rate_factor: float,
         target_kl: float | None = None,
     ) -> dict[str, Array]:
-        """Descend `loss_of(outputs, *columns)`, and return each seed's mean metrics [S].
+        """Minimise the objective over the rollout, and return each seed's mean metrics [S].
 
         A seed whose KL has passed the target takes no further step, while the others go on.
         """
@@ -73,14 +73,13 @@ class Learner:
         ):
             rows = first_rows + indices
             inputs, *minibatch = (table.take(rows, axis=0) for table in tables)
-            loss = loss_of(network.forward(inputs), *minibatch)
-            means.append(np.array(list(loss.metrics.values())).sum(-1) / rows.shape[1])
+            metrics = network.compute_gradients(objective, inputs, minibatch)
+            means.append(np.array(list(metrics.values())).sum(-1) / rows.shape[1])
             measured.append(active)
             if target_kl is not None:
-                kl = loss.metrics["approx_kl"].mean(-1)
+                kl = metrics["approx_kl"].mean(-1)
                 active = active & (kl <= _KL_STOP_FACTOR * target_kl)
             stepped.append(active)
-            network.backward(loss.gradient)
             norms.append(network.clip_gradients(config.max_gradient_norm or math.inf))
             network.step(learning_rate, active)
             if target_kl is not None and not active.any():
@@ -88,7 +87,7 @@ class Learner:
 
         self._gradient_steps += np.sum(stepped, axis=0)
         return {
-            **dict(zip(loss.metrics, _mean_where(means, np.array(measured)[:, None]), strict=True)),
+            **dict(zip(metrics, _mean_where(means, np.array(measured)[:, None]), strict=True)),
             f"{self._role}_gradient_norm": _mean_where(norms, np.array(measured)),
             f"{self._role}_gradient_steps": self._gradient_steps,
             self._rate_metric: np.full(seed_count, learning_rate),

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlharness_trainers.arrays import Array
 from rlharness_trainers.envs.vector import BatchedEnvs
-from rlharness_trainers.ppo.advantages import explained_variance, standardized
+from rlharness_trainers.ppo.advantages import explained_variance
 from rlharness_trainers.ppo.building import ActorCritic
 from rlharness_trainers.ppo.checkpoints import (
     STATE_VERSION,
@@ -18,16 +18,10 @@ from rlharness_trainers.ppo.checkpoints import (
 )
 from rlharness_trainers.ppo.config import PPOConfig
 from rlharness_trainers.ppo.epochs import Learner
-from rlharness_trainers.ppo.losses import (
-    Loss,
-    actor_loss,
-    adapted_kl_penalty,
-    critic_loss,
-    with_kl_penalty,
-)
+from rlharness_trainers.ppo.objectives import ActorObjective, CriticObjective
 from rlharness_trainers.ppo.policy import FrozenPolicy, greedy_returns
 from rlharness_trainers.ppo.rollout import Collector, Rollout
-from rlharness_trainers.schedules import find_schedule
+from rlharness_trainers.schedules import adapted_kl_penalty, find_schedule
 from rlharness_trainers.streams import derived_seeds
 
 
@@ -71,36 +65,19 @@ class PPOGroup:
         ]
 
     def _train_actor(self, rollout: Rollout) -> dict[str, Array]:
-        config, head = self.config, self._head
-        clip_range = config.clip_range * self._factor(config.clip_range_schedule)
-        entropy_coefficient = config.entropy_coefficient * self._factor(config.entropy_schedule)
-
-        def loss_of(
-            outputs: Array,
-            actions: Array,
-            old_log_probabilities: Array,
-            advantages: Array,
-            reference_outputs: Array | None = None,
-        ) -> Loss:
-            policy = head.distribution(outputs)
-            loss = actor_loss(
-                policy,
-                actions.swapaxes(1, 2),
-                old_log_probabilities,
-                standardized(advantages) if config.normalize_advantages else advantages,
-                clip_range=clip_range,
-                entropy_coefficient=entropy_coefficient,
-            )
-            if reference_outputs is None:
-                return loss
-            reference = head.distribution(reference_outputs.swapaxes(1, 2).copy())
-            return with_kl_penalty(loss, policy, reference, self._kl_penalties)
-
+        config = self.config
+        objective = ActorObjective(
+            self._head,
+            clip_range=config.clip_range * self._factor(config.clip_range_schedule),
+            entropy_coefficient=config.entropy_coefficient * self._factor(config.entropy_schedule),
+            normalize_advantages=config.normalize_advantages,
+            kl_penalties=self._kl_penalties,
+        )
         columns = [rollout.actions, rollout.log_probabilities, rollout.advantages]
         if self._reference is not None:
             columns.append(self._reference.outputs(rollout.raw_observations).swapaxes(1, 2))
         metrics = self._actor.learn(
-            loss_of,
+            objective,
             rollout.observations,
             columns,
             rate_factor=self._factor(config.learning_rate_schedule),
@@ -118,11 +95,8 @@ class PPOGroup:
         return metrics
 
     def _train_critic(self, rollout: Rollout) -> dict[str, Array]:
-        def loss_of(outputs: Array, old_values: Array, returns: Array) -> Loss:
-            return critic_loss(outputs[:, 0], old_values, returns, self.config.value_clip_range)
-
         return self._critic.learn(
-            loss_of,
+            CriticObjective(self.config.value_clip_range),
             rollout.observations,
             [rollout.values, rollout.returns],
             rate_factor=self._factor(self.config.learning_rate_schedule),

@@ -1,4 +1,4 @@
-"""PPO's losses, each with its gradient and its diagnostics. Tests hold them to autograd."""
+"""The fast path's losses: `maths.losses` in NumPy, each with its gradient written out."""
 
 from typing import NamedTuple
 
@@ -61,12 +61,6 @@ def with_kl_penalty(
         loss.gradient + weights[:, None, None] * divergence.gradient,
         loss.metrics | {"reference_kl": divergence.value},
     )
-
-
-def adapted_kl_penalty(coefficients: Array, kl: Array, *, target: float, share: float) -> Array:
-    """β (1 + clip(KL / target − 1, −0.2, 0.2) · share), for `share` = samples / horizon."""
-    adapted: Array = coefficients * (1 + np.clip(kl / target - 1, -0.2, 0.2) * share)
-    return adapted
 
 
 def critic_loss(values: Array, old_values: Array, returns: Array, clip_range: float | None) -> Loss:

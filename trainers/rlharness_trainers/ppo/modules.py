@@ -16,6 +16,7 @@ from torch import nn
 
 from rlharness_trainers.arrays import Array, Flags
 from rlharness_trainers.ppo.config import PPOConfig
+from rlharness_trainers.ppo.objectives import Objective
 
 
 def sequential(layers: Sequence[Array], activation: str) -> nn.Module:
@@ -54,13 +55,13 @@ class SeedModule(nn.Module):
         self.log_std = nn.Parameter(torch.tensor(log_std)) if log_std.size else None
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        """Outputs [k, n] for flat observations [n, d]."""
+        """Outputs [n, k] for flat observations [n, d]."""
         with self._own_stream():
             outputs: torch.Tensor = self.layers(unflattened(self.space, rows))
         outputs = outputs.reshape(len(rows), -1).float()
         if self.log_std is not None:
             outputs = torch.cat((outputs, self.log_std.expand(len(rows), -1)), dim=1)
-        return outputs.T
+        return outputs
 
     @contextmanager
     def _own_stream(self) -> Iterator[None]:
@@ -80,7 +81,7 @@ class ModulePredictor:
 
     def predict(self, observations: Array) -> Array:
         with torch.no_grad():
-            return _array(torch.stack(self._outputs(observations, training=False)))
+            return _array(torch.stack(self._outputs(observations, training=False)).mT)
 
     def frozen(self, seeds: slice) -> "ModulePredictor":
         return ModulePredictor(copy.deepcopy(self._modules[seeds]), self._device)
@@ -92,7 +93,7 @@ class ModulePredictor:
         return [module(rows) for module, rows in zip(self._modules, inputs, strict=True)]
 
     def _by_seed(self, array: Array) -> list[torch.Tensor]:
-        """Separate copies, since torch's result can depend on where in memory a slice starts."""
+        """A separate copy for each seed, since a result can depend on a slice's alignment."""
         return [torch.tensor(one.copy(), device=self._device) for one in array]
 
 
@@ -105,16 +106,20 @@ class ModuleNetwork(ModulePredictor):
             self.module.parameters(), lr=config.learning_rate, eps=config.adam_epsilon
         )
 
-    def forward(self, observations: Array) -> Array:
+    def compute_gradients(
+        self, objective: Objective, observations: Array, columns: Sequence[Array]
+    ) -> dict[str, Array]:
         self._buffers_before = [[one.clone() for one in m.buffers()] for m in self._modules]
         self._streams_before = [module.random_state for module in self._modules]
-        with torch.enable_grad():
-            self._last_outputs = self._outputs(observations, training=True)
-        return _array(torch.stack(self._last_outputs))
-
-    def backward(self, output_gradient: Array) -> None:
         self._optimizer.zero_grad()
-        torch.autograd.backward(self._last_outputs, self._by_seed(output_gradient))
+        metrics = []
+        with torch.enable_grad():
+            outputs = self._outputs(observations, training=True)
+            for index, minibatch in enumerate(zip(*map(self._by_seed, columns), strict=True)):
+                loss, seed_metrics = objective.loss(index, outputs[index], *minibatch)
+                loss.backward()
+                metrics.append(seed_metrics)
+        return {name: _array(torch.stack([one[name] for one in metrics])) for name in metrics[0]}
 
     def clip_gradients(self, max_norm: float) -> Array:
         norms = [nn.utils.clip_grad_norm_(one.parameters(), max_norm) for one in self._modules]

@@ -1,8 +1,13 @@
-"""What PPO asks of its actor and its critic, each of which holds one network for every seed."""
+"""What PPO asks of its actor and its critic, each of which holds one network for every seed.
 
+`ModuleNetwork` is the reference, with torch modules and autograd. `StackedNetwork` is faster.
+"""
+
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from rlharness_trainers.arrays import Array, Flags
+from rlharness_trainers.ppo.objectives import Objective
 
 
 class Predictor(Protocol):
@@ -11,11 +16,10 @@ class Predictor(Protocol):
 
 
 class Network(Predictor, Protocol):
-    def forward(self, observations: Array) -> Array:
-        """As `predict`, and remember what `backward` needs."""
-
-    def backward(self, output_gradient: Array) -> None:
-        """Set the parameters' gradients from that of the last `forward`'s outputs."""
+    def compute_gradients(
+        self, objective: Objective, observations: Array, columns: Sequence[Array]
+    ) -> dict[str, Array]:
+        """Set the parameters' gradients from one minibatch, and return its metrics [S, n]."""
 
     def clip_gradients(self, max_norm: float) -> Array:
         """Scale each seed's gradient g by min(1, max_norm / (‖g‖ + 1e-6)), and return ‖g‖."""

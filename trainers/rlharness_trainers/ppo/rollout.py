@@ -79,7 +79,7 @@ class Collector:
             gae_lambda=self._config.gae_lambda,
         )
         advantages = np.ascontiguousarray(advantages.swapaxes(0, 1)).reshape(values.shape)
-        policy = self.head.distribution(played.outputs)
+        policy = self.head.fast_distribution(played.outputs)
         rollout = Rollout(
             raw_observations=played.raw_observations,
             observations=played.observations,

@@ -14,6 +14,7 @@ from torch import nn
 
 from rlharness_trainers.arrays import Array, Flags
 from rlharness_trainers.ppo.config import PPOConfig
+from rlharness_trainers.ppo.objectives import Objective
 from rlharness_trainers.ppo.perceptrons import Perceptrons
 
 
@@ -80,7 +81,7 @@ class StackedNetwork:
         for name in ("gradients", "exp_avg", "exp_avg_sq"):
             self._rows[name] = np.zeros_like(values)
         self._kernel, self._gradients = self._layout("parameters"), self._layout("gradients")
-        self.predict = self.forward = self._kernel.predict
+        self.predict = self._kernel.predict
         self.frozen = self._kernel.frozen
 
         self.module = nn.Module()
@@ -96,8 +97,12 @@ class StackedNetwork:
                 "exp_avg_sq": torch.from_numpy(self._views("exp_avg_sq")[name]),
             }
 
-    def backward(self, output_gradient: Array) -> None:
-        self._kernel.backward(output_gradient, into=self._gradients)
+    def compute_gradients(
+        self, objective: Objective, observations: Array, columns: Sequence[Array]
+    ) -> dict[str, Array]:
+        loss = objective.fast_loss(self._kernel.predict(observations), *columns)
+        self._kernel.backward(loss.gradient, into=self._gradients)
+        return loss.metrics
 
     def clip_gradients(self, max_norm: float) -> Array:
         gradients = self._rows["gradients"]
