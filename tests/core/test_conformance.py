@@ -61,7 +61,7 @@ def test_the_manuals_trainer_is_short_and_keeps_every_promise(monkeypatch):
         ),
         ("self.optimizer.step()", "", "runs", "never change"),
         ("self.env_steps += len", "self.env_steps = len", "runs", "count all steps"),
-        ("sum(rewards),", "rewards,", "runs", "episode_return is [1.0"),
+        ("sum(rewards),", "rewards,", "runs", "episode_return = [1.0"),
         ("loss.backward()", "(loss / 0).backward(); 1 / 0", "runs", "ZeroDivisionError"),
     ],
 )

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import rlharness
-from rlharness._api.reproduce import MetricDifference
 from rlharness._cli.main import main
+from rlharness_core.records.metric_difference import MetricDifference
 from rlharness_core.tracking.store import open_store
 from tests.support import commit, edit, git
 from tests.toy_project import by_hand, write_project

@@ -1,26 +1,15 @@
 """`rlharness.reproduce`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.histories import Curve, unpack_curves
+from rlharness_core.records.histories import unpack_curves
+from rlharness_core.records.metric_difference import MetricDifference, first_difference
 from rlharness_core.records.progress import Progress
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
-from rlharness_core.records.timings import is_timing
 from rlharness_core.running.recorded import differences, manifest_of, recorded_code
 from rlharness_core.running.runner import Runner
 from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
-
-
-@dataclass(frozen=True)
-class MetricDifference:
-    """The first point at which two runs logged something else. None is no point at that step."""
-
-    metric: str
-    env_steps: int
-    recorded: float | None
-    reproduced: float | None
 
 
 @dataclass(frozen=True)
@@ -88,26 +77,3 @@ def _one_run(store: Store, run_id: str) -> StoredRun:
     if len(found) > 1:
         raise UsageError(f"{run_id!r} names {len(found)} runs; give one id from `rlharness list`")
     return found[0]
-
-
-def first_difference(
-    recorded: Mapping[str, Curve], reproduced: Mapping[str, Curve]
-) -> MetricDifference | None:
-    """The earliest point that differs or is missing. Metrics named as timings do not count."""
-    found = []
-    for metric in {**recorded, **reproduced}:
-        if is_timing(metric):
-            continue
-        before, after = _points(recorded.get(metric)), _points(reproduced.get(metric))
-        # By their text, NaN equals NaN and 0.0 is not -0.0.
-        steps = [
-            s for s in before.keys() | after.keys() if repr(before.get(s)) != repr(after.get(s))
-        ]
-        if steps:
-            step = min(steps)
-            found.append(MetricDifference(metric, step, before.get(step), after.get(step)))
-    return min(found, key=lambda difference: difference.env_steps, default=None)
-
-
-def _points(curve: Curve | None) -> dict[int, float]:
-    return dict(zip(curve.env_steps.tolist(), curve.values.tolist(), strict=True)) if curve else {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.conformance.promises import Promise, try_promises
+from rlharness_core.conformance.promises import ProtocolCheck, try_promises
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.processes import WorkerLostError
@@ -18,7 +18,7 @@ class VerifyResult:
 
     trainer: str
     passed: bool
-    promises: tuple[Promise, ...]
+    promises: tuple[ProtocolCheck, ...]
 
 
 def verify_trainer(
@@ -42,6 +42,6 @@ def verify_trainer(
         with Runner(None, jobs=1) as runner:
             promises = runner.submit_call(try_promises, loaded, updates, beside=loaded).result()
     except WorkerLostError as error:
-        promises = (Promise("runs", "broken", str(error)),)
+        promises = (ProtocolCheck("runs", "broken", str(error)),)
     passed = all(promise.status != "broken" for promise in promises)
     return VerifyResult(loaded.trainer, passed, promises)

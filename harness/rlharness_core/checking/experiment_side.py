@@ -17,6 +17,8 @@ ENV_STEPS_FILE = "env_steps.txt"
 def _train(experiment: Any, folder: Path) -> None:
     from rlharness_core.experiments import configs, validation
     from rlharness_core.records.timings import is_timing
+    from rlharness_core.running.single_seed import SingleSeedGroup
+    from rlharness_core.running.updates import run_updates
 
     recorder = sys.modules["_rlharness_probe.install"].recorders[0]
     trainer_class = configs.import_object(experiment.trainer)
@@ -26,15 +28,13 @@ def _train(experiment: Any, folder: Path) -> None:
     except Exception:
         validation.resolve(experiment)  # It names the usual causes in one line.
         raise
-    update_index = 0
+    group = SingleSeedGroup(trainer)
     with (folder / ENV_STEPS_FILE).open("wb", buffering=0) as progress:
-        while trainer.env_steps < config.total_env_steps:
-            metrics = trainer.update()
-            kept = {name: value for name, value in metrics.items() if not is_timing(name)}
+        for update_index, update in enumerate(run_updates(group, config.total_env_steps)):
+            kept = {name: value for name, value in update.metrics[0].items() if not is_timing(name)}
             recorder.metrics(update_index, kept)
-            progress.write(b"%d\n" % trainer.env_steps)
-            update_index += 1
-    validation.close(trainer)
+            progress.write(b"%d\n" % update.env_steps)
+    group.close()
 
 
 def main(mode: str, description: str) -> None:

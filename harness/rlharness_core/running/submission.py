@@ -19,7 +19,7 @@ from rlharness_core.running.capacity import Capacity, group_count, split_evenly
 from rlharness_core.running.dispatch import Dispatcher, Task
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
-from rlharness_core.running.training import Order, Report, train
+from rlharness_core.running.training import JobProgress, TrainJob, train
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.tracking.recorder import Recorder
 
@@ -86,7 +86,7 @@ class Submission:
         # A fault of a worker or of another seed must not change a result that nobody interrupted.
         uninterrupted = not any(start.checkpoint for start in work.starts)
         exact = uninterrupted and work.manifest.reproducible
-        order = Order(
+        order = TrainJob(
             recorded_experiment(work.manifest, seeds), starts, work.inspection.sources, exact
         )
 
@@ -102,7 +102,7 @@ class Submission:
             split=split if work.spread and len(seeds) > 1 else None,
         )
 
-    def _on_report(self, seeds: Sequence[int], report: Report) -> None:
+    def _on_report(self, seeds: Sequence[int], report: JobProgress) -> None:
         self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
         for snapshot in report.snapshots:
             self._losses[snapshot.seed] = 0

@@ -1,6 +1,7 @@
-"""The training loop that a worker runs, the same on this machine and on a cluster."""
+"""A worker's job of training some seeds: it logs, evaluates and saves between their updates."""
 
 import contextlib
+import math
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -17,25 +18,26 @@ from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
     RunStatus,
+    pack_curves,
 )
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running import checkpoints
-from rlharness_core.running.alone import Alone
 from rlharness_core.running.evaluation import episode_returns, global_random_state_kept
 from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.metric_log import MetricLog
+from rlharness_core.running.single_seed import SingleSeedGroup
 from rlharness_core.running.sources import Source, refuse_edits
+from rlharness_core.running.updates import Update, run_updates
 from rlharness_core.running.worker import Channel
 
 PROGRESS_EVERY_SECONDS = 0.25
-MAX_STALLED_UPDATES = 10_000
 MAX_CHECKPOINT_SHARE = 0.1
 """A state so large that saving it would take more of the time than this is saved less often."""
 DIVERGED = "a parameter became NaN or infinite"
 
 
 @dataclass(frozen=True)
-class Report:
+class JobProgress:
     """What a job sends while it runs: how far it is, and any new snapshots."""
 
     env_steps: int
@@ -43,7 +45,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainJob:
     """Seeds to train together from their snapshots, which are all at the same step."""
 
     experiment: Experiment
@@ -54,24 +56,29 @@ class Order:
     """Whether to start over if the checkpoints cannot restore everything."""
 
 
-def train(channel: Channel, order: Order) -> None:
-    """A lone seed's exception is its result. A group's is raised, since it names no seed."""
-    job = _Job(channel, order)
+def train(channel: Channel, job: TrainJob) -> None:
+    """Train the job's seeds.
+
+    An exception is reported as the result of a lone seed. In a group it is raised, because it does
+    not say which seed failed.
+    """
+    training = _Training(channel, job)
     try:
-        job.run()
+        training.run()
     except (Exception, SystemExit) as error:
-        if len(order.starts) > 1:
+        if len(job.starts) > 1:
             raise
-        job.fail(error)
+        training.fail(error)
     finally:
-        close(job.group)
+        close(training.group)
 
 
-class _Job:
-    def __init__(self, channel: Channel, order: Order) -> None:
-        self._channel, self._order = channel, order
-        self._experiment, self._starts = order.experiment, order.starts
+class _Training:
+    def __init__(self, channel: Channel, job: TrainJob) -> None:
+        self._channel, self._job = channel, job
+        self._experiment, self._starts = job.experiment, job.starts
         self._live: dict[int, MetricLog] = {}
+        self._not_finite: dict[int, set[str]] = {}
         self._cpu_at_start = time.process_time()
         self._env_steps = 0
         self.group: Any = None
@@ -80,14 +87,12 @@ class _Job:
         group = self._build()
         checkpointed = reported = time.monotonic()
         interval = self._experiment.checkpoint_every_seconds
-        stalled_updates = 0
+        updates = run_updates(group, self._config.total_env_steps)
         while self._live and self._env_steps < self._config.total_env_steps:
             if self._channel.stopping:
                 self._send([self._snapshot(index, "interrupted") for index in self._live])
                 return
-            stalled_updates = 0 if self._update(group) else stalled_updates + 1
-            if stalled_updates >= MAX_STALLED_UPDATES:
-                raise RuntimeError(f"env_steps has not risen in {stalled_updates:,} updates")
+            self._record(next(updates))
             now = time.monotonic()
             if now - checkpointed >= interval:
                 interval = self._checkpoint()
@@ -107,7 +112,9 @@ class _Job:
                 return
         failed = Snapshot(self._starts[0].seed, "failed", error=one_line(error), traceback=trace)
         if self._live:
-            failed = replace(failed, env_steps=self._env_steps, history=self._live[0].packed())
+            failed = replace(
+                failed, env_steps=self._env_steps, history=pack_curves(self._live[0].curves())
+            )
         self._send([failed])
 
     def _build(self) -> TrainerGroup:
@@ -117,15 +124,15 @@ class _Job:
         if hasattr(self._trainer_class, "group"):
             group: TrainerGroup = self._trainer_class.group(self._config, seeds)
         else:
-            group = Alone(self._trainer_class(self._config, seeds[0]))
+            group = SingleSeedGroup(self._trainer_class(self._config, seeds[0]))
         self.group = group
-        refuse_edits(self._channel.tree, self._experiment.trainer, self._order.sources)
+        refuse_edits(self._channel.tree, self._experiment.trainer, self._job.sources)
         for index, start in enumerate(self._starts):
             if start.checkpoint:
                 group.load_state_dict(index, checkpoints.load_checkpoint(start.checkpoint))
         restored = bool(self._starts[0].checkpoint)
         self._restored_inexactly = restored and not getattr(group, "exact_resume", True)
-        if self._restored_inexactly and self._order.exact:
+        if self._restored_inexactly and self._job.exact:
             close(group)
             self._starts = [Snapshot(seed) for seed in seeds]
             return self._build()
@@ -135,27 +142,24 @@ class _Job:
         self._live = {index: MetricLog(start) for index, start in enumerate(self._starts)}
         return group
 
-    def _update(self, group: TrainerGroup) -> bool:
-        """One update, with its bookkeeping. Returns whether any environment step was taken."""
-        before, began = self._env_steps, time.perf_counter()
-        metrics = group.update()
-        self._env_steps = after = int(group.env_steps)
-        if after < before:
-            raise RuntimeError(f"env_steps fell from {before} to {after}; it must count all steps")
-        speed = {ENV_STEPS_PER_SECOND: (after - before) / max(time.perf_counter() - began, 1e-9)}
+    def _record(self, update: Update) -> None:
+        """Log an update's metrics, retire the seeds that diverged, and evaluate if that is due."""
+        before, after = update.env_steps_before, update.env_steps
+        self._env_steps = after
+        speed = {ENV_STEPS_PER_SECOND: (after - before) / max(update.seconds, 1e-9)}
         suspects = []
         for index, log in self._live.items():
-            not_finite = log.add(after, metrics[index])
-            log.add(after, speed)
-            # Some metrics are NaN for harmless reasons, so only a new one is worth a look.
-            if not_finite - log.not_finite:
+            metrics = update.metrics[index]
+            log.add(after, metrics | speed)
+            not_finite = {name for name, value in metrics.items() if not math.isfinite(value)}
+            # Some metrics are always NaN, so only a new one is a reason to look at the parameters.
+            if not_finite.difference(self._not_finite.get(index, ())):
                 suspects.append(index)
-            log.not_finite = not_finite
+            self._not_finite[index] = not_finite
         self._retire_diverged(suspects)
         every = self._experiment.eval_every_env_steps
         if every and after // every > before // every and after < self._config.total_env_steps:
             self._evaluate()
-        return after > before
 
     def _checkpoint(self) -> float:
         """Send every seed's snapshot, and return the seconds until the next is due."""
@@ -202,12 +206,12 @@ class _Job:
     def _snapshot(self, index: int, status: RunStatus) -> Snapshot:
         state, start = self.group.state_dict(index), self._starts[index]
         cpu_seconds = (time.process_time() - self._cpu_at_start) / len(self._starts)
-        counted = self.group.optimizer_steps if isinstance(self.group, Alone) else 0
+        counted = self.group.optimizer_steps if isinstance(self.group, SingleSeedGroup) else 0
         return Snapshot(
             seed=start.seed,
             status=status,
             env_steps=self._env_steps,
-            history=self._live[index].packed(),
+            history=pack_curves(self._live[index].curves()),
             checkpoint=checkpoints.dump_checkpoint(state),
             checkpoint_env_steps=self._env_steps,
             resumed_inexactly=start.resumed_inexactly or self._restored_inexactly,
@@ -218,4 +222,4 @@ class _Job:
         )
 
     def _send(self, snapshots: Sequence[Snapshot]) -> None:
-        self._channel.send(Report(self._env_steps, tuple(snapshots)))
+        self._channel.send(JobProgress(self._env_steps, tuple(snapshots)))

@@ -6,14 +6,14 @@ import pytest
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.records.histories import ENV_STEPS_PER_SECOND, unpack_curves
 from rlharness_core.records.snapshot import Snapshot, read_snapshot
-from rlharness_core.running.training import Order, train
+from rlharness_core.running.training import TrainJob, train
 
 
 def snapshots(experiment, starts):
     """What a worker would send: for each update, a snapshot of each seed, as the store has it."""
     reports = []
     channel = SimpleNamespace(tree=Path("/nowhere"), stopping=False, send=reports.append)
-    train(channel, Order(experiment, starts, {}, exact=False))
+    train(channel, TrainJob(experiment, starts, {}, exact=False))
     return [[read_snapshot(one.files().get) for one in report.snapshots] for report in reports]
 
 

@@ -8,7 +8,7 @@ from rlharness_core.experiments.protocol import Policy, Trainer
 from rlharness_core.experiments.validation import close
 
 
-class Alone:
+class SingleSeedGroup:
     """One `Trainer` as a `TrainerGroup`. It also counts torch's optimizer steps."""
 
     def __init__(self, trainer: Trainer) -> None:

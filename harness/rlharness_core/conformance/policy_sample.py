@@ -1,4 +1,4 @@
-"""The same observations, put to one policy after another."""
+"""A fixed set of observations, on which the actions of two policies can be compared."""
 
 import copy
 from typing import Any
@@ -10,8 +10,8 @@ from rlharness_core.experiments.protocol import Policy
 from rlharness_core.experiments.validation import close, make_env
 
 
-class Quiz:
-    """What random play sees in the environment that a trainer is evaluated in."""
+class PolicySample:
+    """The observations of random play in the environment that a trainer is evaluated in."""
 
     def __init__(self, trainer_class: Any, config: Any, observations: int) -> None:
         env = make_env(trainer_class, config)
@@ -27,7 +27,7 @@ class Quiz:
         finally:
             close(env)
 
-    def answers(self, policy: Policy) -> list[list[float]]:
+    def actions(self, policy: Policy) -> list[list[float]]:
         """Each action as a list of numbers. One that the environment cannot take is an error."""
         return [self._flat(policy(copy.deepcopy(each))) for each in self._observations]
 
