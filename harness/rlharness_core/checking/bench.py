@@ -12,7 +12,8 @@ from typing import Any
 from rlharness_core.checking import experiment_side
 from rlharness_core.checking.leaks import find_leak
 from rlharness_core.checking.lines.changes import Changes
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.sides import Side
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.command import fill

@@ -17,8 +17,8 @@ from rlharness_core.checking.replay.replaying import (
     replay,
     rule,
 )
-from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import CheckWarning
+from rlharness_core.checking.sides import Side
 from rlharness_core.checking.tolerances import half_precision
 from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.records.progress import note

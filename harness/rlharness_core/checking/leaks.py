@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from rlharness_core.checking.lines.changes import Changes
-from rlharness_core.checking.request import Side
+from rlharness_core.checking.sides import Side
 from rlharness_core.checking.trace import Trace
 
 

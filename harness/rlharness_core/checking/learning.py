@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.seed_runs import SeedError, SeedRuns
+from rlharness_core.checking.sides import Side
 from rlharness_core.experiments.seeds import MAX_SEEDS
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN, RunGroup

@@ -15,9 +15,9 @@ from rlharness_core.checking.lines.changes import Changes, find_changes
 from rlharness_core.checking.lines.coverage import Coverage
 from rlharness_core.checking.options import command_line
 from rlharness_core.checking.planning import Plans, plan_sides, shrunk_by_plan, shrunk_by_trace
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
-from rlharness_core.checking.sides import prepare_sides
+from rlharness_core.checking.sides import Side, prepare_sides
 from rlharness_core.checking.trace import Trace
 from rlharness_core.experiments.experiment import MAX_NAME_LENGTH, Experiment
 from rlharness_core.experiments.loading import load_experiment
@@ -48,7 +48,7 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
     seeds = seeds[:1] if request.require == "no-worse" else seeds
     with scratch_folder() as workspace:
         base, head = prepare_sides(request, experiment, repository, workspace)
-        changes = find_changes(base.tree, head.tree)
+        changes = find_changes(base, head)
         result = CheckResult(
             name=request.name or (experiment.name if experiment else _name_of(request.command)),
             verdict="error",

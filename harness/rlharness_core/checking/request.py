@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlharness_core.records.verdicts import Requirement
-
-if TYPE_CHECKING:
-    from rlharness_core.experiments.experiment import Experiment
 
 DEFAULT_OPTIMIZER_STEPS = 2000
 DEFAULT_TIMEOUT_SECONDS = 120.0
@@ -47,25 +44,3 @@ class CheckRequest:
     max_seeds: int | None = None
     jobs: int | None = None
     cluster: str | None = None
-
-
-@dataclass(frozen=True)
-class Side:
-    """One revision, exported and ready to run. It has an experiment or a command."""
-
-    label: str
-    """`base` or `head`."""
-    revision: str
-    commit: str | None
-    tree: Path
-    """The export."""
-    source_roots: tuple[str, ...]
-    """Folders to import from, relative to `tree`."""
-    folder: str
-    """Where the user stands, relative to `tree`: a command starts there."""
-    python: str | None
-    """The interpreter that the user asked for on this side."""
-    experiment: "Experiment | None" = None
-    """With this side's settings applied, at full length."""
-    command: tuple[str, ...] = ()
-    """With settings filled in. `{seed}` and `{out}` are left, and paths are relative."""

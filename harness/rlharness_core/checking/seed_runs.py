@@ -6,7 +6,8 @@ from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from typing import Any
 
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.sides import Side
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.histories import Provenance, RunGroup, RunHistory
@@ -35,7 +36,13 @@ class SeedRuns:
         origin = str(project_root(request.folder))
         self._code = {
             side.label: replace(
-                CodeBundle.of(side.tree, side.source_roots, side.folder), origin=origin
+                CodeBundle.of(
+                    side.tree,
+                    side.source_roots,
+                    side.folder,
+                    for_other_machines=bool(request.cluster),
+                ),
+                origin=origin,
             )
             for side in self._sides
         }

@@ -1,18 +1,55 @@
-"""Export the two revisions, and work out what each has to run."""
+"""Check out the two revisions, and work out what each has to run."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
 from rlharness_core.records.errors import UsageError
-from rlharness_core.sources import git
+from rlharness_core.records.progress import note
+from rlharness_core.sources.checkouts import Missing, check_out
 from rlharness_core.sources.roots import source_roots
+from rlharness_core.sources.versions import CodeVersion, VersionStore
 
 WORKING_TREE = "working tree"
+_MISSING_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Side:
+    """One revision, checked out and ready to run. It has an experiment or a command."""
+
+    label: str
+    """`base` or `head`."""
+    revision: str
+    version: CodeVersion
+    tree: Path
+    """The checkout. A plain copy of this folder is a checkout too."""
+    source_roots: tuple[str, ...]
+    """Folders to import from, relative to `tree`."""
+    folder: str
+    """Where the user stands, relative to `tree`: a command starts there."""
+    python: str | None
+    """The interpreter that the user asked for on this side."""
+    experiment: Experiment | None = None
+    """With this side's settings applied, at full length."""
+    command: tuple[str, ...] = ()
+    """With settings filled in. `{seed}` and `{out}` are left, and paths are relative."""
+    missing: tuple[Missing, ...] = ()
+    """The submodules and LFS files that the checkout lacks. Both sides lack the same ones."""
+
+    @property
+    def commit(self) -> str | None:
+        """None for the working tree."""
+        return None if self.revision == WORKING_TREE else self.version.commit
+
+    @property
+    def tree_id(self) -> str:
+        """A digest of all of its files, committed or not."""
+        return self.version.tree_id
 
 
 def prepare_sides(
@@ -27,19 +64,18 @@ def prepare_sides(
         "base": (request.base, request.base_python, request.base_settings),
         "head": (request.head, request.head_python, request.head_settings),
     }
+    versions = VersionStore(repository, workspace / "objects")
     sides = []
     for label, (revision, python, settings) in options.items():
         tree = workspace / label
-        commit = git.resolve_commit(repository, revision) if revision is not None else None
-        if commit:
-            git.export_commit(repository, commit, tree)
-        else:
-            git.export_working_tree(repository, tree)
+        version = versions.of_working_tree() if revision is None else versions.of_commit(revision)
+        missing = check_out(version, tree)
         _lend(repository, tree, lent)
         folder = here.relative_to(repository).as_posix()
         roots = [*asked_roots, *_own_roots(tree, folder)]
         interpreter = find_interpreter(python) if python else None
-        side = Side(label, revision or WORKING_TREE, commit, tree, (), folder, interpreter)
+        name = revision or WORKING_TREE
+        side = Side(label, name, version, tree, (), folder, interpreter, missing=missing)
         if experiment is not None:
             side = replace(side, experiment=experiment.with_settings(settings))
             # As in `run`, a trainer may lie beside the experiment's file or in the current folder.
@@ -47,6 +83,7 @@ def prepare_sides(
                 inside = place.is_relative_to(repository)
                 roots.append((place.relative_to(repository) if inside else place).as_posix())
         sides.append(replace(side, source_roots=tuple(dict.fromkeys(roots))))
+    _report_missing(*sides)
     for root in asked_roots:
         if not any((side.tree / root).is_dir() for side in sides):
             raise UsageError(f"--source-root {root} is a folder of neither revision")
@@ -59,6 +96,17 @@ def prepare_sides(
             words = [_relocated(word, repository, here, trees) for word in filled]
             sides[at] = replace(side, command=tuple(with_interpreter(words, side.python)))
     return sides[0], sides[1]
+
+
+def _report_missing(base: Side, head: Side) -> None:
+    """What is missing is an error if the change touches it, since it cannot be compared."""
+    for side, other in ((base, head), (head, base)):
+        shared = {(missing.path, missing.content_id) for missing in other.missing}
+        for missing in side.missing:
+            if (missing.path, missing.content_id) not in shared:
+                raise UsageError(f"in the {side.label}, {missing.message}")
+    for missing in head.missing[:_MISSING_SHOWN]:
+        note(f"note: on both sides, {missing.message}")
 
 
 def _inside(repository: Path, path: Path, flag: str) -> str:
@@ -104,7 +152,7 @@ def _refuse_unused_settings(
 
 
 def _relocated(word: str, repository: Path, here: Path, trees: Sequence[Path]) -> str:
-    """Paths to exported files become relative, and paths that leave the export absolute."""
+    """Paths to checked-out files become relative, and paths that leave the checkout absolute."""
     prefix, equals, text = word.rpartition("=") if word.startswith("-") else ("", "", word)
     try:
         path = Path(os.path.normpath(here / text))

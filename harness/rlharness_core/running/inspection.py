@@ -1,6 +1,7 @@
 """A worker's first look at an experiment: is it valid, what does it run on, how large is it?"""
 
 import contextlib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
 from rlharness_core.probe.gc_pause import collector_paused
-from rlharness_core.running.machine import describe_platform, installed_packages
+from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.sources import Source, loaded_sources
 from rlharness_core.running.worker import Channel
+from rlharness_core.sources.packages import installed_packages
 
 MEMORY_HEADROOM = 2
 """Training adds gradients, optimizer state and activations to what building a trainer takes."""
@@ -35,7 +37,12 @@ def inspect(channel: Channel, experiment: Experiment) -> Inspection:
     worker_bytes, seed_bytes = _measure_memory(experiment) if len(experiment.seeds) > 1 else (0, 0)
     sources = loaded_sources(channel.tree, experiment.trainer)
     return Inspection(
-        resolved, installed_packages(), describe_platform(), sources, worker_bytes, seed_bytes
+        resolved,
+        installed_packages(sys.path),
+        describe_platform(),
+        sources,
+        worker_bytes,
+        seed_bytes,
     )
 
 

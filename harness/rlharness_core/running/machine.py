@@ -28,14 +28,3 @@ def _cpu_name() -> str:
     listing = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
     return named[1] if named else platform.processor()
-
-
-@functools.cache
-def installed_packages() -> dict[str, str]:
-    """Each installed distribution's version, from the names of the metadata folders."""
-    packages = {}
-    for folder in reversed(sys.path):
-        for metadata in Path(folder).glob("*-*.*-info"):
-            name, version = metadata.stem.split("-")[:2]
-            packages[re.sub(r"[_.]+", "-", name).lower()] = version
-    return dict(sorted(packages.items()))

@@ -1,17 +1,18 @@
 """Get a stored run ready to run again, and say what has changed around it since."""
 
-import filecmp
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest, read_manifest
 from rlharness_core.records.progress import note
 from rlharness_core.running.inspection import Inspection
-from rlharness_core.sources.bundle import CodeBundle, walk
-from rlharness_core.sources.git import repository_root
-from rlharness_core.sources.provenance import has_commit, link_unrecorded, rebuild
+from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.checkouts import check_out
+from rlharness_core.sources.git import find_commit, repository_root
+from rlharness_core.sources.provenance import link_unrecorded
+from rlharness_core.sources.versions import VersionStore
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.store import Store, StoredRun
 
@@ -32,29 +33,26 @@ def recorded_code(project: Path, manifest: Manifest) -> CodeBundle | None:
     state, repository = manifest.code, repository_root(project)
     if not (state.commit or state.diff):
         return None
-    if repository is None or (state.commit and not has_commit(repository, state.commit)):
+    if repository is None or (state.commit and not find_commit(repository, state.commit)):
         if not any(_roots_of_sources(manifest)):
             return None
         raise UsageError(
             f"the run was made at commit {state.commit}, which is not here; "
             "go to its repository, or fetch that commit"
         )
-    with tempfile.TemporaryDirectory(prefix="rlharness-rebuilt-") as scratch:
-        tree = Path(scratch)
-        rebuild(repository, state, tree)
-        if all(_same_file(path, repository / path.relative_to(tree)) for path in walk(tree)):
+    with scratch_folder("code-") as scratch:
+        versions, tree = VersionStore(repository, scratch / "objects"), scratch / "tree"
+        recorded = versions.of_patch(state.commit, state.diff)
+        now = versions.of_working_tree(lambda _, names: set(names).difference(state.left_out))
+        if not any(change.base_path for change in versions.changed_files(recorded, now)):
             return None
+        for missing in check_out(recorded, tree):
+            note(f"note: {missing.message}")
         what = f"commit {state.commit[:10]}" if state.commit else "the files"
         note(f"using the recorded code: {what}{' with its diff' if state.diff else ''}")
         link_unrecorded(repository, state, tree)
         roots = dict.fromkeys([*manifest.import_folders, *_roots_of_sources(manifest)])
         return CodeBundle.of(tree, list(roots), manifest.folder)
-
-
-def _same_file(recorded: Path, current: Path) -> bool:
-    if recorded.is_symlink():
-        return current.is_symlink() and recorded.readlink() == current.readlink()
-    return current.is_file() and filecmp.cmp(recorded, current, shallow=False)
 
 
 def _roots_of_sources(manifest: Manifest) -> Iterator[str]:

@@ -24,13 +24,13 @@ from rlharness_core.running.shipping import (
     named_files,
     place_of,
     project_bundle,
+    recorded_state,
     spec_in_place,
 )
 from rlharness_core.running.submission import Services, Submission, Work
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.project import project_root
-from rlharness_core.sources.provenance import working_tree_state
 from rlharness_core.tracking.recorder import Recorder
 from rlharness_core.tracking.store import Store, StoredRun
 
@@ -66,7 +66,7 @@ class Runner:
         self._lock = threading.RLock()
         self._inspections: dict[tuple[WorkerSpec, str], Future[Inspection]] = {}
         self._bundle = functools.cache(project_bundle)
-        self._working_tree = functools.cache(working_tree_state)
+        self._working_tree = functools.cache(recorded_state)
 
     @property
     def workers(self) -> int:

@@ -6,15 +6,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.manifest import CodeState
+from rlharness_core.records.progress import note
 from rlharness_core.running.worker import WorkerSpec
-from rlharness_core.sources.bundle import CodeBundle, walk
-from rlharness_core.sources.git import repository_root, working_tree_files
+from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.checkouts import check_out, git_files_without_history
+from rlharness_core.sources.files import walk
+from rlharness_core.sources.git import repository_root
 from rlharness_core.sources.project import STATE_FOLDER
+from rlharness_core.sources.provenance import working_tree_state
 from rlharness_core.sources.roots import source_roots
+from rlharness_core.sources.versions import VersionStore
 
 MAX_UNTRACKED_FILE_BYTES = 1_000_000
 """Outside git nothing says what is data, so of other files than Python's only small ones go."""
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 class Place(NamedTuple):
@@ -56,22 +63,43 @@ def named_files(settings: Any, project: Path, place: Place) -> tuple[str, ...]:
 
 def project_bundle(project: Path, place: Place, named: Sequence[str]) -> CodeBundle:
     """The project as git sees it, with the `named` files even if they are ignored."""
-    if repository_root(project) == project:
-        files = {name: project / name for name in working_tree_files(project)}
-    else:
-        files = dict(_plain_files(project, ""))
-    roots = list(place.import_folders)
-    for index, folder in enumerate(place.import_folders):
-        if Path(folder).is_absolute():
-            roots[index] = f"{STATE_FOLDER}/outside-{index}"
-            files |= _plain_files(Path(folder), f"{roots[index]}/")
-    files |= {name: project / name for name in named}
-    # A link to a file elsewhere on this machine would dangle on another.
-    files = {name: path.resolve() if path.is_file() else path for name, path in files.items()}
-    return CodeBundle.of_files(files.items(), roots, place.folder)
+    with scratch_folder("code-") as scratch:
+        history: dict[str, bytes] = {}
+        if repository_root(project) == project:
+            tree = scratch / "tree"
+            version = VersionStore(project, scratch / "objects").of_working_tree()
+            for missing in check_out(version, tree):
+                note(f"note: {missing.message}")
+            history = git_files_without_history(tree)
+            names = [path.relative_to(tree) for path in walk(tree)]
+            files = {name.as_posix(): tree / name for name in names if ".git" not in name.parts}
+        else:
+            files = dict(_plain_files(project, ""))
+        roots = list(place.import_folders)
+        for index, folder in enumerate(place.import_folders):
+            if Path(folder).is_absolute():
+                roots[index] = f"{STATE_FOLDER}/outside-{index}"
+                files |= _plain_files(Path(folder), f"{roots[index]}/")
+        # A link to a file elsewhere on this machine would dangle on another.
+        links = [name for name, path in files.items() if path.is_symlink()]
+        files |= {n: (project / n).resolve() for n in (*named, *links) if (project / n).is_file()}
+        files = {name: path.resolve() if path.is_file() else path for name, path in files.items()}
+        return CodeBundle.of_files(files, roots, place.folder, history)
+
+
+def recorded_state(project: Path) -> CodeState:
+    """The working tree as a run records it. It is empty where there is no repository to read."""
+    if repository_root(project) is None:
+        return CodeState()
+    with scratch_folder("code-") as scratch:
+        try:
+            return working_tree_state(VersionStore(project, scratch))
+        except UsageError as error:
+            note(f"note: the code is not recorded, because {error}")
+            return CodeState()
 
 
 def _plain_files(folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:
-    for path in walk(folder, _ENVIRONMENT_MARKS, hidden=False):
+    for path in walk(folder, hidden=False):
         if path.suffix == ".py" or path.lstat().st_size <= MAX_UNTRACKED_FILE_BYTES:
             yield prefix + path.relative_to(folder).as_posix(), path

@@ -1,21 +1,21 @@
-"""A project's files as one picklable value, so that any worker can run exactly that code."""
+"""A checkout as one picklable value, so that a worker on any machine can run exactly that code."""
 
 import functools
 import hashlib
-import os
 import pickle
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from rlharness_core.records.errors import UsageError
+from rlharness_core.sources.checkouts import git_files_without_history
+from rlharness_core.sources.files import walk
 
 MAX_BUNDLE_BYTES = 500_000_000
-_NEVER_BUNDLED = (".git", "__pycache__")
 _unpacking = threading.Lock()
 
 
@@ -33,17 +33,32 @@ class CodeBundle:
     """The project that this is another revision of: a module from there has leaked in."""
 
     @classmethod
-    def of(cls, tree: Path, source_roots: Sequence[str], folder: str = ".") -> Self:
-        """Every file under `tree`."""
-        files = ((path.relative_to(tree).as_posix(), path) for path in walk(tree))
-        return cls.of_files(files, source_roots, folder)
+    def of(
+        cls,
+        tree: Path,
+        source_roots: Sequence[str],
+        folder: str = ".",
+        *,
+        for_other_machines: bool = False,
+    ) -> Self:
+        """Every file under `tree`. Other machines get only the last commit of its history."""
+        files = {path.relative_to(tree).as_posix(): path for path in walk(tree)}
+        if not for_other_machines:
+            return cls.of_files(files, source_roots, folder)
+        files = {name: path for name, path in files.items() if ".git" not in Path(name).parts}
+        history = git_files_without_history(tree) if (tree / ".git").is_dir() else {}
+        return cls.of_files(files, source_roots, folder, history)
 
     @classmethod
     def of_files(
-        cls, files: Iterable[tuple[str, Path]], source_roots: Sequence[str], folder: str = "."
+        cls,
+        files: Mapping[str, Path],
+        source_roots: Sequence[str],
+        folder: str = ".",
+        further: Mapping[str, bytes] | None = None,
     ) -> Self:
-        """The given files, each under the name beside it. A symbolic link stays a link."""
-        paths = dict(sorted(files))
+        """The given files and `further` contents, by name. A symbolic link stays a link."""
+        paths = dict(sorted(files.items()))
         sizes = {name: path.lstat().st_size for name, path in paths.items()}
         if sum(sizes.values()) > MAX_BUNDLE_BYTES:
             raise UsageError(
@@ -52,6 +67,7 @@ class CodeBundle:
                 "large files, and name them by a path that every worker can read"
             )
         entries = [(name, *_content(path)) for name, path in paths.items()]
+        entries += [(name, False, content) for name, content in (further or {}).items()]
         packed = pickle.dumps(entries, protocol=4)
         digest = hashlib.sha256(packed).hexdigest()[:32]
         archive = zlib.compress(packed, level=1)
@@ -68,17 +84,6 @@ class CodeBundle:
                 partial.rename(tree)
         (tree / self.folder).mkdir(parents=True, exist_ok=True)
         return tree
-
-
-def walk(tree: Path, skipped: Sequence[str] = (), *, hidden: bool = True) -> Iterator[Path]:
-    """The files and links under a folder, leaving out folders that hold a name in `skipped`."""
-    for entry in os.scandir(tree):
-        if entry.name in _NEVER_BUNDLED or (entry.name.startswith(".") and not hidden):
-            continue
-        if entry.is_symlink() or entry.is_file():
-            yield Path(entry)
-        elif entry.is_dir() and not any(Path(entry, name).exists() for name in skipped):
-            yield from walk(Path(entry), skipped, hidden=hidden)
 
 
 @functools.cache

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from rlharness_core.sources.git import repository_root
+
 STATE_FOLDER = ".rlharness"
 
 
 def project_root(start: Path | None = None) -> Path:
     """The nearest enclosing git repository, or `start` (the current folder) outside of one."""
     start = (start or Path.cwd()).resolve()
-    return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
+    return repository_root(start) or start
 
 
 def state_dir(start: Path | None = None) -> Path:

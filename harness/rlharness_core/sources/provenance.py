@@ -1,108 +1,75 @@
-"""Record the state of a repository as a commit and a diff, and build it again from those."""
+"""Record a version of the code as a commit and a diff, which is what a stored run keeps."""
 
+import contextlib
 import os
-import shutil
-import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
-from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState
-from rlharness_core.sources.git import export_commit, git, repository_root, resolve_commit
+from rlharness_core.sources.git import git, split_names
+from rlharness_core.sources.versions import CodeVersion, VersionStore
 
 MAX_UNTRACKED_DATA_BYTES = 1_000_000
 """For all untracked files together, Python files aside: every seed's run stores the diff."""
 
-# A user's git config must not turn the diff into something that `git apply` cannot read.
-_PLAIN_DIFF = (
-    *("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--no-renames", "--no-relative"),
-    *("--unified=3", "--submodule=diff", "--src-prefix=a/", "--dst-prefix=b/"),
-)
+
+def working_tree_state(store: VersionStore) -> CodeState:
+    """The working tree, without the untracked files that are hidden or too large to store."""
+    left_out: list[str] = []
+
+    def choose(repository: Path, names: list[str]) -> list[str]:
+        included = _worth_storing(repository, names)
+        inside = repository.relative_to(store.repository)
+        left_out.extend((inside / name).as_posix() for name in set(names) - set(included))
+        return included
+
+    return state_of(store.of_working_tree(choose), left_out)
 
 
-def working_tree_state(folder: Path) -> CodeState:
-    """The state of the repository that holds `folder`. Nothing in it is written to."""
-    repository = repository_root(folder)
-    if repository is None:
-        return CodeState()
-    try:
-        commit = resolve_commit(repository, "HEAD")
-    except UsageError:
-        commit = None
-    base = commit or git(repository, "hash-object", "-t", "tree", "--stdin").decode().strip()
-    included, left_out = _untracked(repository)
-    index, objects = (_git_path(repository, name) for name in ("index", "objects"))
-    with tempfile.TemporaryDirectory(prefix="rlharness-index-") as scratch:
-        if index.exists():
-            shutil.copy2(index, Path(scratch, "index"))
-        env = {
-            "GIT_INDEX_FILE": str(Path(scratch, "index")),
-            "GIT_OBJECT_DIRECTORY": scratch,
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{objects}"',
-            "GIT_LITERAL_PATHSPECS": "1",
-        }
-        plain = ("-c", "core.splitIndex=false")
-        if included:
-            adding = ("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
-            names = b"\0".join(map(os.fsencode, included))
-            git(repository, *plain, *adding, env=env, stdin=names)
-        diff = git(repository, *plain, "diff", *_PLAIN_DIFF, base, "--", env=env)
-    return CodeState(commit, diff, tuple(left_out))
+def state_of(version: CodeVersion, left_out: Collection[str] = ()) -> CodeState:
+    diff = version.store.patch(version.store.of_patch(version.commit), version)
+    return CodeState(version.commit, diff, tuple(sorted(left_out)))
 
 
-def has_commit(repository: Path | None, commit: str) -> bool:
-    try:
-        return repository is not None and bool(resolve_commit(repository, commit))
-    except UsageError:
-        return False
+def link_unrecorded(
+    repository: Path, state: CodeState, target: Path, outputs: Collection[str] = ()
+) -> None:
+    """Link what git does not record, such as data and built extensions, into `target`.
+
+    `outputs` are files that the run writes. Neither they nor a folder above them is linked, so that
+    running it again overwrites nothing of the user's.
+    """
+    above_outputs = {folder for name in outputs for folder in Path(name).parents}
+
+    def link(name: Path) -> None:
+        source = repository / name
+        if name.as_posix() in outputs or name.name == "__pycache__" or not source.exists():
+            return
+        if name in above_outputs:
+            (target / name).mkdir(parents=True, exist_ok=True)
+            for entry in source.iterdir():
+                link(name / entry.name)
+        elif not os.path.lexists(target / name):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (target / name).symlink_to(source)
+
+    options = ("-z", "--others", "--exclude-standard", "--ignored", "--directory")
+    for name in (*sorted(split_names(git(repository, "ls-files", *options))), *state.left_out):
+        link(Path(name))
 
 
-def rebuild(repository: Path, state: CodeState, target: Path) -> None:
-    """Write the recorded tree into the folder `target`."""
-    target.mkdir(parents=True, exist_ok=True)
-    if state.commit:
-        export_commit(repository, state.commit, target)
-    if state.diff:
-        outside_git = {"GIT_CEILING_DIRECTORIES": str(target.resolve().parent)}
-        git(target, "apply", "--whitespace=nowarn", env=outside_git, stdin=state.diff)
-
-
-def link_unrecorded(repository: Path, state: CodeState, target: Path) -> None:
-    """Link what git does not record, such as data and built extensions, into `target`."""
-    ignored = _others(repository, "--ignored", "--directory")
-    for name in (*sorted(ignored), *state.left_out):
-        source, link = repository / name, target / name
-        if source.exists() and source.name != "__pycache__" and not os.path.lexists(link):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(source)
-
-
-def _git_path(repository: Path, name: str) -> Path:
-    return repository / os.fsdecode(git(repository, "rev-parse", "--git-path", name).rstrip(b"\n"))
-
-
-def _others(repository: Path, *options: str) -> list[str]:
-    listed = git(repository, "ls-files", "-z", "--others", "--exclude-standard", *options)
-    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
-
-
-def _untracked(repository: Path) -> tuple[list[str], list[str]]:
-    """The untracked files that go into the diff, smallest first, and those that do not."""
+def _worth_storing(repository: Path, names: list[str]) -> list[str]:
+    """The smallest files go first. A hidden one, such as `.env`, may hold secrets."""
     sizes = {}
-    for name in _others(repository):
-        try:
-            sizes[name] = (repository / name).lstat().st_size
-        except FileNotFoundError:  # Another program's temporary file.
-            continue
-    included, left_out, data_bytes = [], [], 0
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):  # It was another program's temporary file.
+            sizes[name] = 0 if name.endswith(".py") else (repository / name).lstat().st_size
+    included, data_bytes = [], 0
     for name in sorted(sizes, key=sizes.__getitem__):
         hidden = any(part.startswith(".") for part in Path(name).parts)
-        installed = "site-packages" in Path(name).parts
-        cost = 0 if name.endswith(".py") else sizes[name]
-        if "__pycache__" in Path(name).parts or installed:
-            continue
-        if hidden or name.endswith("/") or data_bytes + cost > MAX_UNTRACKED_DATA_BYTES:
-            left_out.append(name)
-        else:
+        if not (
+            hidden or name.endswith("/") or data_bytes + sizes[name] > MAX_UNTRACKED_DATA_BYTES
+        ):
             included.append(name)
-            data_bytes += cost
-    return included, sorted(left_out)
+            data_bytes += sizes[name]
+    return included

@@ -5,10 +5,13 @@ import sys
 import pytest
 
 from rlharness_core.checking.learning import judge_learning, planned_seeds, validate_learning
-from rlharness_core.checking.request import CheckRequest, Side
+from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.sides import Side
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.records.errors import UsageError
+from rlharness_core.sources.versions import VersionStore
 from rlharness_core.tracking.store import open_store
+from tests.support import commit
 
 CURVE = """
 import random
@@ -58,7 +61,9 @@ def judge(tmp_path, monkeypatch):
         for name, text in files.items():
             (tree / name).write_text(text)
         experiment = None if command else EXPERIMENT
-        return Side(label, label, None, tree, (".",), ".", None, experiment, command)
+        commit(tree)
+        version = VersionStore(tree, tree.with_name(f"{tree.name}-objects")).of_commit("HEAD")
+        return Side(label, label, version, tree, (".",), ".", None, experiment, command)
 
     def run(top, *, base_top=500, command=COMMAND, store=None, **options):
         request = CheckRequest(command=command, require="no-worse", **options)

@@ -9,10 +9,13 @@ from scipy.stats import binom
 
 from rlharness_core.checking.lines.changes import find_changes
 from rlharness_core.checking.replay import distances, flips
+from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.tolerances import HyperparameterRuler
 from rlharness_core.probe import tensors
 from rlharness_core.probe.values import flatten, refill
 from rlharness_core.records.text import scientific
+from tests.support import commit
 
 NAN, INF = math.nan, math.inf
 
@@ -95,9 +98,9 @@ def test_only_code_counts_as_changed(tmp_path):
     head = (
         '# New.\ndef f(x):  # Why.\n    """New."""\n    y = g(\n        -x,\n    )\n    return y\n'
     )
-    for side, text in (("base", base), ("head", head)):
-        (tmp_path / side).mkdir()
-        (tmp_path / side / "a.py").write_text(text)
-        (tmp_path / side / "broken.py").write_text(f"def {side}")
-    (change,) = find_changes(tmp_path / "base", tmp_path / "head").code
+    project = tmp_path / "project"
+    commit(project, {"a.py": base, "broken.py": "def base"})
+    commit(project, {"a.py": head, "broken.py": "def head"})
+    request = CheckRequest(project, command=("true",), base="HEAD~1")
+    (change,) = find_changes(*prepare_sides(request, None, project, tmp_path)).code
     assert (change.lines, change.removals) == ({5: {5}}, {7: {6}})

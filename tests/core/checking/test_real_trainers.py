@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from rlharness_core.checking.result import FileLines
-from rlharness_core.sources.git import working_tree_files
 from tests.core.checking.toy import Repository, codes, place
 from tests.support import CHECKOUT, git
 
@@ -83,8 +82,9 @@ def test_bugs_in_stable_baselines3(sb3, env, file, old, new, optimizer_step):
 
 @pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="needs this project's repository")
 def test_our_ppo_in_a_copy_of_this_project(tmp_path):
-    for name in working_tree_files(CHECKOUT):
-        if name == "pyproject.toml" or name.startswith(("harness/", "trainers/")):
+    wanted = ("pyproject.toml", "harness", "trainers")
+    for name in git(CHECKOUT, "ls-files", "-co", "--exclude-standard", *wanted).splitlines():
+        if (CHECKOUT / name).exists():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(CHECKOUT / name, tmp_path / name)
     project, file = Repository(tmp_path, {}), "trainers/rlharness_trainers/ppo/advantages.py"

@@ -1,17 +1,15 @@
-"""What differs between two exported trees, line by line."""
+"""What differs between the two sides, line by line."""
 
 import difflib
-import filecmp
-import os
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlharness_core.checking.lines.code_lines import CodeLines
+from rlharness_core.checking.sides import Side
 
 COMPILED_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"}
-_MOVED_SIMILARITY = 0.5
 _LARGEST_TEXT_BYTES = 1 << 20
 _LARGEST_DIFF_CHARACTERS = 200_000
 
@@ -56,33 +54,23 @@ class Changes:
         }
 
 
-def files_of(tree: Path) -> set[str]:
-    return {
-        Path(folder, name).relative_to(tree).as_posix()
-        for folder, _, names in os.walk(tree)
-        for name in names
-    }
-
-
-def find_changes(base: Path, head: Path) -> Changes:
-    old_files, new_files = files_of(base), files_of(head)
-    edited = {path for path in old_files & new_files if not _same(base / path, head / path)}
-    removed, added = old_files - new_files, new_files - old_files
-    origins: dict[str, str | None] = {path: path for path in edited}
-    origins |= {path: _moved_from(base, head / path, removed) for path in sorted(added)}
-    pairs = [(origins[path], path) for path in sorted(origins)]
-    gone = [(path, None) for path in sorted(removed - set(origins.values()))]
-    diff = "".join(line for pair in (*pairs, *gone) for line in _diff(base, head, *pair))
+def find_changes(base: Side, head: Side) -> Changes:
+    """A file that was moved counts with the lines that were edited on the way, if any."""
+    versions = head.version.store
+    changed = versions.changed_files(base.version, head.version)
+    diff = versions.diff(base.version, head.version)
     if len(diff) > _LARGEST_DIFF_CHARACTERS:
         diff = f"{diff[:_LARGEST_DIFF_CHARACTERS]}\n[the rest of the diff is left out]\n"
-    code = (_file_change(base, head, *pair) for pair in pairs)
-    return Changes(frozenset(edited | removed | added), tuple(filter(None, code)), diff)
-
-
-def _same(left: Path, right: Path) -> bool:
-    if left.is_symlink() or right.is_symlink():
-        return left.is_symlink() and right.is_symlink() and left.readlink() == right.readlink()
-    return filecmp.cmp(left, right, shallow=False)
+    code = []
+    for base_path, head_path, same_content in changed:
+        if head_path is None:
+            continue
+        if base_path and Path(base_path).suffix != Path(head_path).suffix:
+            code.append(_file_change(base.tree, head.tree, None, head_path))
+        elif not same_content:
+            code.append(_file_change(base.tree, head.tree, base_path, head_path))
+    paths = {path for file in changed for path in (file.base_path, file.head_path) if path}
+    return Changes(frozenset(paths), tuple(filter(None, code)), diff)
 
 
 def _text_lines(path: Path) -> list[str]:
@@ -90,23 +78,6 @@ def _text_lines(path: Path) -> list[str]:
         return []
     content = path.read_bytes()
     return [] if b"\0" in content else content.decode(errors="replace").splitlines()
-
-
-def _moved_from(base: Path, path: Path, removed: set[str]) -> str | None:
-    """The removed file that shares most of its lines with `path`, if it shares half."""
-    lines = set(_text_lines(path))
-    best, origin = _MOVED_SIMILARITY, None
-    for candidate in sorted(name for name in removed if Path(name).suffix == path.suffix):
-        others = set(_text_lines(base / candidate))
-        if (shared := len(lines & others) / max(len(lines), len(others), 1)) > best:
-            best, origin = shared, candidate
-    return origin
-
-
-def _diff(base: Path, head: Path, old: str | None, new: str | None) -> Iterator[str]:
-    sides = (_text_lines(base / old) if old else [], _text_lines(head / new) if new else [])
-    labels = (f"a/{old}" if old else "/dev/null", f"b/{new}" if new else "/dev/null")
-    return (f"{line}\n" for line in difflib.unified_diff(*sides, *labels, lineterm=""))
 
 
 def _parse(path: Path) -> CodeLines:

@@ -15,8 +15,8 @@ from rlharness_core.checking.replay.flips import Retrial, Witness, more_than_cha
 from rlharness_core.checking.replay.follower import Follower
 from rlharness_core.checking.replay.hub import Hub
 from rlharness_core.checking.replay.judge import Judge, Suspect
-from rlharness_core.checking.request import Side
 from rlharness_core.checking.result import Replay
+from rlharness_core.checking.sides import Side
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import LEADER
 from rlharness_core.records.progress import note

@@ -2,8 +2,11 @@ import os
 
 import pytest
 
-from rlharness_core.sources.bundle import walk
-from rlharness_core.sources.provenance import CodeState, rebuild, working_tree_state
+from rlharness_core.records.manifest import CodeState
+from rlharness_core.running.shipping import recorded_state
+from rlharness_core.sources.checkouts import check_out
+from rlharness_core.sources.files import walk
+from rlharness_core.sources.versions import VersionStore
 from tests.support import commit, git
 
 
@@ -11,7 +14,13 @@ def contents(folder):
     return {
         path.relative_to(folder).as_posix(): (path.read_bytes(), os.access(path, os.X_OK))
         for path in walk(folder)
+        if ".git" not in path.parts
     }
+
+
+def rebuild(repository, state, target):
+    versions = VersionStore(repository, target.with_name("objects"))
+    check_out(versions.of_patch(state.commit, state.diff), target)
 
 
 def git_files(repository):
@@ -44,7 +53,7 @@ def test_commit_and_diff_rebuild_the_working_tree(repository, tmp_path):
     for name, size in (("ignored.log", 1), (".env", 1), ("huge.csv", 2_000_000)):
         (repository / name).write_bytes(b"x" * size)
 
-    state = working_tree_state(repository / "new")
+    state = recorded_state(repository)
     rebuild(repository, state, tmp_path / "again")
 
     assert (state.commit, state.left_out) == (head, (".env", "huge.csv"))
@@ -54,11 +63,11 @@ def test_commit_and_diff_rebuild_the_working_tree(repository, tmp_path):
 
 def test_a_repository_without_commits_is_all_diff(repository, tmp_path):
     (repository / "a.py").write_text("a")
-    state = working_tree_state(repository)
+    state = recorded_state(repository)
     rebuild(repository, state, tmp_path / "again")
     assert state.commit is None
     assert contents(tmp_path / "again") == {"a.py": (b"a", False)}
 
 
 def test_outside_git_there_is_no_state(tmp_path):
-    assert working_tree_state(tmp_path) == CodeState()
+    assert recorded_state(tmp_path) == CodeState()
