@@ -10,7 +10,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup, RunHistory
 from rlharness_core.stats.curves import align, finite_part, has_diverged
 from rlharness_core.stats.estimates import mean_band
-from rlharness_core.stats.scoring import Remarks, counted_runs
+from rlharness_core.stats.scoring import Remarks, counted_runs, runs_by_env
 from rlharness_reports.numbers import Number
 
 GRID_POINTS = 160
@@ -43,20 +43,8 @@ class Series:
 
 def panels(groups: Sequence[RunGroup], metric: str) -> list[Panel]:
     """The runs that a verdict counts, by environment, as the statistics assign them."""
-    counted = [_counted(group, metric) for group in groups]
-    named = {run.env for runs in counted for run in runs} - {None}
-    only = next(iter(named)) if len(named) == 1 else None
-    envs = {run.env or only for runs in counted for run in runs}
-    return [
-        Panel(
-            env,
-            tuple(
-                RunGroup(group.name, tuple(run for run in runs if (run.env or only) == env))
-                for group, runs in zip(groups, counted, strict=True)
-            ),
-        )
-        for env in sorted(envs, key=lambda env: env or "")
-    ]
+    counted = [RunGroup(group.name, tuple(_counted(group, metric))) for group in groups]
+    return [Panel(env, on_env) for env, on_env in runs_by_env(counted).items()]
 
 
 def _counted(group: RunGroup, metric: str) -> Sequence[RunHistory]:

@@ -1,7 +1,6 @@
 """A study of a command: its placeholders, and the job that runs it."""
 
 import hashlib
-import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.values import suggestion
+from rlharness_core.launching.command import OWN_PLACEHOLDERS, placeholders
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS
 from rlharness_core.running.commands import run_command
@@ -19,20 +19,22 @@ from rlharness_studies.scoring import SeedRun
 
 def prepare_command(study: Study, *, local: bool) -> Prepared:
     """Check that the command, the space and the default fit together."""
-    placeholders = set(re.findall(r"(?<!\$)\{([A-Za-z_][\w.]*)\}", " ".join(study.command)))
-    if "seed" not in placeholders:
+    # A shell's `${HOME}` and a pattern's `{3}` need no value.
+    found = placeholders(word.replace("${", "") for word in study.command)
+    names = {name for name in found if not name[0].isdigit()}
+    if "seed" not in names:
         raise UsageError("the command has no {seed}, so its seeds would not differ; add it")
     for key in (*study.space, *study.settings):
-        if key in ("seed", "out"):
+        if key in OWN_PLACEHOLDERS:
             raise UsageError(f"{{{key}}} is filled in for each run; remove {key} from the settings")
-        if key not in placeholders:
-            unfilled = placeholders - {"seed", "out", *study.space, *study.settings}
+        if key not in names:
+            unfilled = names - {*OWN_PLACEHOLDERS, *study.space, *study.settings}
             hint = f"add it, or {suggestion(key, unfilled)}" if unfilled else "add it"
             raise UsageError(f"the command has no {{{key}}}, so {key} would change nothing; {hint}")
     values = dict(study.settings)
     if CRITIC_EPOCHS in study.space and ACTOR_EPOCHS in values:
         values[CRITIC_EPOCHS] = values[ACTOR_EPOCHS]
-    for key in sorted(placeholders - {"seed", "out", *values}):
+    for key in sorted(names - {*OWN_PLACEHOLDERS, *values}):
         role = "the default that a winner must beat" if key in study.space else "its value"
         raise UsageError(
             f"{{{key}}} needs {role}; add {key} = ... to [settings], or pass --set {key}=..."

@@ -10,13 +10,15 @@ from rlharness_studies.space import Range, Space, space_size
 
 Sampler = Literal["grid", "tpe", "random"]
 DEFAULT_SAMPLED_TRIALS = 30
+LAST_EVALUATION = "last evaluation"
 
 
 @dataclass(frozen=True)
 class Objective:
     """The score of a run, and whether its compute is a second objective."""
 
-    summary: Literal["return", "auc"] = "return"
+    summary: Literal["return", "final", "auc"] = "return"
+    """`final` and `auc` are as in `compare`. `return` is the last evaluation, or else `final`."""
     metric: str | None = None
     lower_is_better: bool = False
     with_compute: bool = False
@@ -27,6 +29,7 @@ class Objective:
 
     @property
     def name(self) -> str:
+        """What the score is called, unless it turns out to be the `LAST_EVALUATION`."""
         if self.metric:
             return f"{'mean' if self.summary == 'auc' else 'final'} {self.metric}"
         return "area under the curve" if self.summary == "auc" else "final return"
@@ -62,6 +65,13 @@ class Study:
     def first_seeds(self) -> int:
         """How many seeds a trial runs before it can be pruned."""
         return max(2, math.ceil(len(self.seeds) / 3)) if self.prune else len(self.seeds)
+
+    @property
+    def expected_score_name(self) -> str:
+        """The score's name for a study that has not stored one."""
+        evaluates = self.experiment is not None and self.experiment.eval_episodes > 0
+        is_return = self.objective.summary == "return" and not self.objective.metric
+        return LAST_EVALUATION if evaluates and is_return else self.objective.name
 
     def gains(self, scores: Sequence[float]) -> list[float]:
         """The scores, turned so that higher is better."""

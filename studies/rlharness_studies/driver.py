@@ -70,7 +70,7 @@ def run_study(
                 fresh = run_held_out(
                     prepared, finalists, stored, launcher, retry_failed=retry_failed
                 )
-            result = _conclude(prepared, trials, finalists, fresh, search.compute_unit)
+            result = _conclude(prepared, trials, finalists, fresh, search)
             warnings = (*prepared.warnings, *code_warnings, *result.warnings)
             result = replace(result, warnings=warnings, command=command, storage=public_url(url))
             return write_outputs(result, prepared, out, store, stored)
@@ -130,9 +130,10 @@ def _conclude(
     trials: Sequence[Trial],
     finalists: Sequence[Trial],
     fresh: Sequence[Measured],
-    compute_unit: str | None,
+    search: Search,
 ) -> StudyResult:
-    study, objective = prepared.study, prepared.study.objective
+    study, objective, compute_unit = prepared.study, prepared.study.objective, search.compute_unit
+    score_name = search.score_name or study.expected_score_name
     complete = [trial for trial in trials if trial.state == "complete"]
     held_out: tuple[HeldOut, ...] = ()
     best, error, warnings = None, None, list[str]()
@@ -145,7 +146,7 @@ def _conclude(
         error = f"No trial completed. The last one failed with: {_line(trials[-1])}"
     return StudyResult(
         name=study.name,
-        summary=error or winner.summarise(held_out, best, objective.sign, objective.name),
+        summary=error or winner.summarise(held_out, best, objective.sign, score_name),
         trials=tuple(trials),
         held_out=held_out,
         winner=best,
@@ -161,7 +162,7 @@ def _conclude(
         ),
         sampler=study.sampler,
         settings=_shared(study),
-        score_name=objective.name,
+        score_name=score_name,
         lower_is_better=objective.lower_is_better,
         compute_unit=compute_unit or GRADIENT_STEPS,
         pareto_front=tuple(trial.number for trial in winner.front_of(trials, objective.sign)),
@@ -188,7 +189,7 @@ def _doubts(
         yield f"{count(failed, 'setting')} failed; once the cause is fixed, add --retry-failed"
     scored = [entry.scores for entry in entries if len(entry.scores) > 1]
     if len({scores[0] for scores in scored}) == 1 and all(len(set(s)) == 1 for s in scored):
-        yield f"every run has the same {study.objective.name}, so it cannot tell settings apart"
+        yield "every run has the same score, so it cannot tell settings apart"
     elif scored and all(len(set(scores)) == 1 for scores in scored):
         yield "no setting's score depends on the seed; check that the trainer uses it"
     if study.objective.with_compute and compute_unit == SECONDS:

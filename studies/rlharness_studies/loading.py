@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rlharness_core.experiments import loading as experiments
 from rlharness_core.experiments.experiment import OPTIONS, Experiment, check_name
@@ -174,14 +174,14 @@ def _flat(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 def _objective(file: _File) -> Objective:
     words = [file.objective] if isinstance(file.objective, str) else file.objective
     scores = [word for word in words if word != "compute"]
-    if scores not in (["return"], ["auc"]):
+    if scores not in (["return"], ["final"], ["auc"]):
         raise UsageError(
-            'objective must be "return", "auc", or one of them with compute, as in '
+            'objective must be "return", "final", "auc", or one of them with compute, as in '
             f'["return", "compute"], not {file.objective!r}; name any other with metric = "..."'
         )
     lower = file.lower_is_better
     return Objective(
-        summary="auc" if scores == ["auc"] else "return",
+        summary=cast(Any, scores[0]),
         metric=file.metric,
         lower_is_better=bool(is_lower_better(file.metric or "")) if lower is None else lower,
         with_compute="compute" in words,

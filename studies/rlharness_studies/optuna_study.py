@@ -17,6 +17,7 @@ from optuna.distributions import (
 )
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
+from sqlalchemy import NullPool
 from sqlalchemy.engine import URL
 
 from rlharness_core.records.errors import UsageError
@@ -46,11 +47,14 @@ class StoredStudy:
     def __init__(
         self, storage: optuna.storages.RDBStorage, name: str, space: Space, objective: Objective
     ) -> None:
-        self._storage, self._space, self._objective = storage, space, objective
+        self._space, self._objective = space, objective
         self._study = optuna.create_study(
-            storage=storage, study_name=name, directions=_directions(objective), load_if_exists=True
+            storage=storage,
+            sampler=optuna.samplers.RandomSampler(0),  # Unused: `suggestions` draws the settings.
+            study_name=name,
+            directions=_directions(objective),
+            load_if_exists=True,
         )
-        self._id = storage.get_study_id_from_name(name)
 
     def claim(self, definition: Mapping[str, Any]) -> None:
         """Record what the study is, or refuse it if its name already means something else."""
@@ -58,7 +62,7 @@ class StoredStudy:
         rename = "give this study another name with --name"
         if stored is None:
             directions = self._study.directions
-            if self._storage.get_n_trials(self._id) or directions != _directions(self._objective):
+            if self._study.trials or directions != _directions(self._objective):
                 raise UsageError(f"another program made an Optuna study named {name!r}; {rename}")
             self.put("rlharness", {**stamp("study", FORMAT_VERSION), "definition": definition})
         elif stored["version"] > FORMAT_VERSION:
@@ -73,7 +77,7 @@ class StoredStudy:
             )
 
     def get(self, key: str) -> Any:
-        return self._storage.get_study_user_attrs(self._id).get(key)
+        return self._study.user_attrs.get(key)
 
     def put(self, key: str, value: Any) -> None:
         self._study.set_user_attr(key, value)
@@ -83,20 +87,22 @@ class StoredStudy:
         states = {state: word for word, state in _STATES.items()}
         return [
             _read_trial(frozen.number, states[frozen.state], frozen.user_attrs, self._space)
-            for frozen in self._storage.get_all_trials(self._id, deepcopy=False)
+            for frozen in self._study.get_trials(deepcopy=False)
             if "params" in frozen.user_attrs
         ]
 
     def start(self, params: Mapping[str, Any]) -> Trial:
         """Add a running trial, with its parameters, in one transaction."""
         template = _frozen(self._space, params, TrialState.RUNNING, user_attrs={"params": params})
-        trial_id = self._storage.create_new_trial(self._id, template)
-        return Trial(self._storage.get_trial_number_from_id(trial_id), params, "running")
+        self._study.add_trial(template)
+        added = self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING])[-1]
+        return Trial(added.number, params, "running")
 
     def save(self, trial: Trial) -> None:
         """Store a trial's results so far, and last its state."""
-        storage = self._storage
-        trial_id = storage.get_trial_id_from_study_id_trial_number(self._id, trial.number)
+        # Optuna has no public way back to a running trial that another process started.
+        frozen = self._study.get_trials(deepcopy=False)[trial.number]
+        running = optuna.Trial(self._study, frozen._trial_id)
         outcome = {
             "scores": trial.scores,
             "compute": trial.compute,
@@ -104,16 +110,15 @@ class StoredStudy:
             "error": trial.error,
         }
         # The first two are for people who open the study in Optuna; only the last is read back.
-        storage.set_trial_user_attr(trial_id, "run_ids", trial.run_ids)
+        running.set_user_attr("run_ids", trial.run_ids)
         if trial.error:
-            storage.set_trial_user_attr(trial_id, "error", trial.error)
-        storage.set_trial_user_attr(trial_id, "outcome", outcome)
+            running.set_user_attr("error", trial.error)
+        running.set_user_attr("outcome", outcome)
         if trial.state == "pruned":
-            mean = float(np.mean(trial.scores))
-            storage.set_trial_intermediate_value(trial_id, len(trial.scores), mean)
+            running.report(float(np.mean(trial.scores)), len(trial.scores))
         if trial.state != "running":
             values = _values(self._objective, trial) if trial.state == "complete" else None
-            storage.set_trial_state_values(trial_id, _STATES[trial.state], values)
+            self._study.tell(running, values, _STATES[trial.state])
 
 
 @contextlib.contextmanager
@@ -126,16 +131,13 @@ def open_study(url: URL, study: Study) -> Iterator[StoredStudy]:
         text = url.render_as_string(hide_password=False).replace("{", "{{").replace("}", "}}")
         with exclusive(url, "tables"):
             try:
-                storage = optuna.storages.RDBStorage(text, {"pool_pre_ping": True})
+                # Without a pool, no connection goes stale while trials train, or stays open after.
+                storage = optuna.storages.RDBStorage(text, {"poolclass": NullPool})
             except RuntimeError as error:  # Another release of Optuna made the tables.
                 raise UsageError(f"{public_url(url)}: {error}") from None
-        try:
-            stored = StoredStudy(storage, name, study.space, study.objective)
-            stored.claim(study.identity())
-            yield stored
-        finally:
-            storage.remove_session()
-            storage.engine.dispose()
+        stored = StoredStudy(storage, name, study.space, study.objective)
+        stored.claim(study.identity())
+        yield stored
 
 
 def suggestions(

@@ -6,8 +6,14 @@ from statistics import fmean
 
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunHistory
-from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
-from rlharness_studies.definition import Objective
+from rlharness_core.stats.curves import (
+    area_under_curve,
+    final_return,
+    finite_part,
+    has_diverged,
+    last_value,
+)
+from rlharness_studies.definition import LAST_EVALUATION, Objective
 
 GRADIENT_STEPS, SECONDS = "gradient steps", "seconds"
 _COUNTERS = (
@@ -40,6 +46,7 @@ class Measured:
     compute: float | None = None
     compute_unit: str | None = None
     error: str | None = None
+    score_name: str | None = None
 
     @property
     def sound_scores(self) -> tuple[float, ...]:
@@ -69,6 +76,7 @@ def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
         fmean(steps if counted else [run.seconds for run in runs]),
         GRADIENT_STEPS if counted else SECONDS,
         f"seed {', '.join(diverged)} diverged to NaN or infinity" if diverged else None,
+        LAST_EVALUATION if _is_last_evaluation(runs[0].history, objective) else objective.name,
     )
 
 
@@ -80,6 +88,8 @@ def _scored_curve(history: RunHistory, objective: Objective) -> Curve | None:
     training, evaluated = curves.get(EPISODE_RETURN), curves.get(EVAL_RETURN)
     if objective.summary == "return":
         return evaluated or training
+    if objective.summary == "final":
+        return training or evaluated
     return training or (evaluated if evaluated and evaluated.values.size > 1 else None)
 
 
@@ -88,9 +98,13 @@ def _score(curve: Curve, history: RunHistory, objective: Objective) -> float:
         # To the run's end, which may be well after its last episode's.
         ends = (int(other.env_steps.max(initial=0)) for other in history.curves.values())
         return area_under_curve(curve, max(ends))
-    if curve is history.curves.get(EVAL_RETURN):
-        return float(finite_part(curve).values[-1])
-    return final_return(curve)
+    return last_value(curve) if _is_last_evaluation(history, objective) else final_return(curve)
+
+
+def _is_last_evaluation(history: RunHistory, objective: Objective) -> bool:
+    curve = _scored_curve(history, objective)
+    is_evaluation = curve is not None and curve is history.curves.get(EVAL_RETURN)
+    return is_evaluation and objective.summary == "return"
 
 
 def _gradient_steps(run: SeedRun) -> float | None:

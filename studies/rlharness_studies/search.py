@@ -33,6 +33,7 @@ class Search:
         self._retries = [t.params for t in latest if retry_failed and t.state == "failed"]
         self._running: dict[int, Batch] = {}
         self.compute_unit: str | None = stored.get("compute_unit")
+        self.score_name: str | None = stored.get("score_name")
 
     @property
     def runs_left(self) -> int:
@@ -113,6 +114,9 @@ class Search:
         if found.compute_unit != self.compute_unit:
             self.compute_unit = found.compute_unit
             self._stored.put("compute_unit", self.compute_unit)
+        if found.score_name != self.score_name:
+            self.score_name = found.score_name
+            self._stored.put("score_name", self.score_name)
         scores, compute = before.scores + found.sound_scores, found.compute
         if compute is not None and before.compute is not None:
             compute += (before.compute - compute) * len(before.scores) / len(scores)

@@ -57,3 +57,12 @@ def test_compute_is_logged_steps_then_counted_steps_then_seconds():
         (99, "gradient steps"),
         (2.5, "seconds"),
     ]
+
+
+def test_the_last_evaluation_and_the_final_return_go_by_different_names():
+    run = seed_run(episode_return=RISING, eval_return=([50, 100], [1, 7]))
+    found = [measure([run], Objective(summary)) for summary in ("return", "final")]
+    assert [(each.score_name, each.scores) for each in found] == [
+        ("last evaluation", (7,)),
+        ("final return", (95,)),
+    ]

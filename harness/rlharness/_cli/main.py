@@ -4,6 +4,7 @@ import argparse
 import atexit
 import contextlib
 import gc
+import io
 import json
 import math
 import os
@@ -125,10 +126,11 @@ def _failure(message: str, exit_code: int) -> Outcome:
 
 def _print(text: str) -> None:
     """Neither a closed pipe nor a narrow encoding may change the exit code."""
-    encoding = sys.stdout.encoding or "utf-8"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if text:
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            print(text, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

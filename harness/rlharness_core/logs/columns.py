@@ -75,7 +75,7 @@ def logs_of_table(table: Table, kind: Kind, reading: Reading) -> list[Log]:
 def _cells_by_name(table: Table) -> dict[str, Sequence[str]]:
     cells: dict[str, Sequence[str]] = {}
     for name, column in zip(table.header, table.columns, strict=True):
-        name = name.lower()
+        name = " ".join(name.lower().split())
         if name and not name.startswith("unnamed:") and cells.setdefault(name, column) != column:
             raise UsageError(f"{table.path}: two different columns are named {name!r}; rename one")
     return cells

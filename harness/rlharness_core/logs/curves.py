@@ -59,14 +59,8 @@ def _survives_restarts(
 
 
 def without_placeholders(returns: Curve) -> Curve:
-    """Drop the NaN that stands for "no episode ended", and keep the NaN of a diverged run.
-
-    A run has diverged if it ends on a longer stretch of NaN than any that it recovered from.
-    """
-    known = np.flatnonzero(~np.isnan(returns.values))
-    if not len(known):
-        return returns
-    longest_gap = int(np.diff(known, prepend=known[0] - 1).max()) - 1
-    trailing = np.arange(known[-1] + 1, len(returns.values))
-    kept = np.concatenate([known, trailing]) if len(trailing) > longest_gap else known
+    """Drop the NaN that stands for "no episode ended", and keep the NaN of a diverged run."""
+    kept = ~np.isnan(returns.values)
+    if returns.ends_in_nan:
+        kept[np.flatnonzero(kept).max(initial=-1) + 1 :] = True
     return Curve(returns.env_steps[kept], returns.values[kept])

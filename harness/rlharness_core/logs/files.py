@@ -92,10 +92,10 @@ def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
         from rlharness_core.logs.events import read_events  # Only these need TensorBoard.
 
         return [read_events(path, reading)]
-    data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
     # A machine that goes down in mid-write can leave zeros at the end.
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    text = path.read_text(encoding, errors="replace").rstrip("\0")
     if not text.strip():
         return [Log(path, "table", {})]
     if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):

@@ -1,8 +1,10 @@
 """Delimited text as people save it, to a header and columns of cells."""
 
 import csv
+import heapq
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,9 +34,9 @@ class Table:
 def read_table(path: Path, text: str, reading: Reading) -> Table:
     """Find the header under any title, and keep the complete rows below it."""
     lines = text.split("\n")
-    header_index, delimiter, header = _find_header(path, lines, reading)
+    header_end, delimiter, header = _find_header(path, lines, reading)
     width = len(header)
-    numbered = split_rows(path, lines, delimiter, header_index + 1)
+    numbered = split_rows(path, lines, delimiter, header_end)
     if len(numbered) > 1 and not any(map(is_number, numbered[0][1])):
         reading.note(path, f"line {numbered.pop(0)[0]}, under the header, has no number: left out")
     if numbered and _is_cut_off(numbered, header, unterminated=numbered[-1][0] == len(lines)):
@@ -82,27 +84,27 @@ def split_rows(
 
 
 def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
-    """Of the rows of names above the data, the one with the most names that we know."""
+    """The line on which the header ends, the delimiter and the names.
+
+    Of the rows of names above the data, the header is the one with the most names that we know.
+    """
     counters = [*names.ENV_STEPS, *names.EPISODE_LENGTHS, *names.OTHER_COUNTERS]
     if reading.step_column:
         counters.append(reading.step_column)
+    top = [f"{line.lstrip('# ')}\n" for line in lines[:HEADER_WITHIN_LINES]]
     best: tuple[int, int, str, list[str]] | None = None
-    for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
-        for delimiter in DELIMITERS:
-            cells = _cells(line.lstrip("# "), delimiter)
-            if len(cells) < 2:
-                continue
-            if any(map(is_number, cells)):
-                if best and delimiter == best[2] and len(cells) >= len(best[3]):
-                    return best[1:]
-                continue
-            score = (
-                2 * bool(names.find(counters, cells))
-                + any(map(names.is_return, cells))
-                + any(cell.upper().endswith("__MIN") for cell in cells)
-            )
-            if score and (best is None or score > best[0] or len(cells) > len(best[3])):
-                best = (score, index, delimiter, cells)
+    for line, delimiter, cells in heapq.merge(*(_top_rows(top, mark) for mark in DELIMITERS)):
+        if any(map(is_number, cells)):
+            if best and delimiter == best[2] and len(cells) >= len(best[3]):
+                break
+            continue
+        score = (
+            2 * bool(names.find(counters, cells))
+            + any(map(names.is_return, cells))
+            + any(cell.upper().endswith("__MIN") for cell in cells)
+        )
+        if score and (best is None or score > best[0] or len(cells) > len(best[3])):
+            best = (score, line, delimiter, cells)
     if best is None:
         first = next((line.strip() for line in lines if line.strip()), "")
         raise NotALogError(
@@ -112,15 +114,16 @@ def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, s
     return best[1:]
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _top_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, str, list[str]]]:
+    """The rows that have several cells under this delimiter, each with its last line."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    with suppress(csv.Error):
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if len(cells) > 1:
+                yield reader.line_num, delimiter, cells
 
 
 def _is_cut_off(rows: list[tuple[int, list[str]]], header: list[str], unterminated: bool) -> bool:

@@ -32,6 +32,18 @@ class Curve:
     env_steps: NDArray[np.int64]
     values: NDArray[np.float64]
 
+    @property
+    def ends_in_nan(self) -> bool:
+        """Whether the curve turns NaN for good.
+
+        Many scripts log NaN when no episode has ended. So NaN at the end counts only if it lasts
+        longer than any gap that the curve came back from.
+        """
+        known = np.flatnonzero(~np.isnan(self.values))
+        if not known.size:
+            return bool(self.values.size)
+        return bool(self.values.size - known[-1] > np.diff(known).max(initial=1))
+
 
 @dataclass(frozen=True)
 class Provenance:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN
@@ -106,6 +107,7 @@ PHASES = ("phase", "split", "mode")
 METRIC_NAMES = ("metric", "metric_name", "key", "tag", "variable")
 
 
+@lru_cache(maxsize=10_000)
 def key(name: str) -> str:
     """`Episode Return` and `episode_return` are one name; `_step` and `step` are two."""
     name = name.strip().lower()

@@ -24,18 +24,8 @@ def finite_part(curve: Curve) -> Curve:
 
 
 def has_diverged(curve: Curve) -> bool:
-    """Whether the curve reaches infinity, or turns NaN for good.
-
-    Many scripts log NaN when no episode has ended. So NaN at the end is divergence only if it
-    lasts longer than any gap that the curve came back from.
-    """
-    if (np.abs(curve.values) >= OVERFLOW).any():
-        return True
-    finite_at = np.flatnonzero(~np.isnan(curve.values))
-    if not finite_at.size:
-        return bool(curve.values.size)
-    longest_gap = np.diff(finite_at).max(initial=1) - 1
-    return bool(curve.values.size - 1 - finite_at[-1] > longest_gap)
+    """Whether the curve reaches infinity, or turns NaN for good."""
+    return bool((np.abs(curve.values) >= OVERFLOW).any()) or curve.ends_in_nan
 
 
 def mean_between(curve: Curve, first_env_step: float, last_env_step: float) -> float:
@@ -59,6 +49,11 @@ def final_return(curve: Curve, last_env_step: float | None = None) -> float:
     """The mean over the last tenth of the way to `last_env_step`, by default the curve's end."""
     last = _end(curve, last_env_step)
     return mean_between(curve, (1 - FINAL_SHARE) * last, last)
+
+
+def last_value(curve: Curve) -> float:
+    """The last finite point. For `eval_return` that is the evaluation of the final policy."""
+    return float(finite_part(curve).values[-1])
 
 
 def align(curves: Sequence[Curve], env_steps: ArrayLike) -> NDArray[np.float64]:

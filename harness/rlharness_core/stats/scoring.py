@@ -15,7 +15,7 @@ from rlharness_core.records.histories import (
     RunHistory,
 )
 from rlharness_core.records.metric_names import STEP_AXIS
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, listed
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
 from rlharness_core.stats.decision import SideScores
@@ -26,6 +26,7 @@ LEAST_SHARE = 1 / 3
 """A candidate that ran for less of the base's length than this cannot pass."""
 EARLY_SHARE = 0.05
 """A curve that begins within this share of the run shows the untrained policy."""
+UNNAMED = "an unnamed task"
 _NO_CURVE = Curve(np.empty(0, np.int64), np.empty(0))
 
 
@@ -96,34 +97,38 @@ def require_one_axis(base: RunGroup, candidate: RunGroup, remarks: Remarks) -> N
     remarks.notes.extend(f"the steps count {axis}, not env steps" for axis in axes if axis)
 
 
+def runs_by_env(groups: Sequence[RunGroup]) -> dict[str | None, tuple[RunGroup, ...]]:
+    """For each task, every group's runs on it. Runs that name none are on the only one named."""
+    named = {run.env for group in groups for run in group.runs} - {None}
+    only = next(iter(named)) if len(named) == 1 else None
+    runs: dict[str | None, list[list[RunHistory]]] = defaultdict(lambda: [[] for _ in groups])
+    for position, group in enumerate(groups):
+        for run in group.runs:
+            runs[run.env or only][position].append(run)
+    return {
+        env: tuple(RunGroup(g.name, tuple(own)) for g, own in zip(groups, runs[env], strict=True))
+        for env in sorted(runs, key=lambda env: env or "")
+    }
+
+
 def pair_by_env(
     base: RunGroup, candidate: RunGroup, remarks: Remarks
 ) -> list[tuple[str | None, RunGroup, RunGroup]]:
-    """Each shared environment's runs. Runs that name none are in the only one that is named."""
-    named = {run.env for run in (*base.runs, *candidate.runs)} - {None}
-    only = next(iter(named)) if len(named) == 1 else None
-    sides: list[dict[str | None, list[RunHistory]]] = [defaultdict(list), defaultdict(list)]
-    for side, group in zip(sides, (base, candidate), strict=True):
-        for run in group.runs:
-            side[run.env or only].append(run)
-    old, new = sides
-
-    def listed(envs: Sequence[str | None]) -> str:
-        return ", ".join(env or "an unnamed environment" for env in envs)
-
-    if not old.keys() & new.keys():
+    """The runs of both sides on each task that they share."""
+    pairs = [(env, old, new) for env, (old, new) in runs_by_env([base, candidate]).items()]
+    missing = listed(env or UNNAMED for env, _, new in pairs if not new.runs)
+    extra = listed(env or UNNAMED for env, old, _ in pairs if not old.runs)
+    shared = [(env, old, new) for env, old, new in pairs if old.runs and new.runs]
+    if not shared:
         raise UsageError(
-            f"{base.name!r} ran in {listed(list(old))} and {candidate.name!r} in "
-            f"{listed(list(new))}; compare runs of the same environment"
+            f"{base.name!r} ran in {missing}, and {candidate.name!r} in {extra}; compare runs of "
+            "the same environment"
         )
-    if missing := [env for env in old if env not in new]:
-        remarks.blockers.append(f"{candidate.name} has no run in {listed(missing)}")
-    if extra := [env for env in new if env not in old]:
-        remarks.notes.append(f"{base.name} has no run in {listed(extra)}, which is left out")
-    return [
-        (env, RunGroup(base.name, tuple(old[env])), RunGroup(candidate.name, tuple(new[env])))
-        for env in sorted(old.keys() & new.keys(), key=lambda env: env or "")
-    ]
+    if missing:
+        remarks.blockers.append(f"{candidate.name} has no run in {missing}")
+    if extra:
+        remarks.notes.append(f"{base.name} has no run in {extra}, which is left out")
+    return shared
 
 
 def score_env(
