@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.launching.killing import kill_family
 from rlharness_core.running.checkpoints import fingerprint
-from rlharness_core.running.worker import kill_descendants
 from tests import toy_trainer
 from tests.support import RLHARNESS
 
@@ -115,6 +115,6 @@ def kill_tree(process):
     """Kill a command and all that it started at once, as a power cut would."""
     if process.poll() is None:
         process.send_signal(signal.SIGSTOP)
-        kill_descendants(process.pid)
+        kill_family(process.pid)
     process.kill()
     process.wait()

@@ -14,7 +14,7 @@ from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
 from rlharness_core.records.text import count
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner
-from rlharness_core.running.shipping import named_files, place_of, project_bundle
+from rlharness_core.running.shipping import import_paths, named_files, project_bundle
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.store import open_store
@@ -43,13 +43,13 @@ def run_study(
     retry_failed: bool = False,
 ) -> StudyResult:
     """Run whatever of the study is still to do. `command` is how the user would repeat it."""
-    with Runner(None, jobs=jobs, cluster=cluster) as runner:
+    with Runner(open_store, jobs=jobs, cluster=cluster) as runner:
         prepared = _prepare(study, runner, local=cluster is None)
         study, url = prepared.study, database_url(study.storage)
         if out:
             out.mkdir(parents=True, exist_ok=True)
         with open_study(url, study) as stored:
-            runner.store = store = open_store()
+            store = open_store()
             origin, code_warnings = _origin(prepared, stored)
             code = _command_bundle(study) if cluster and study.command else None
             launcher = Launcher(study, runner, store, origin, code)
@@ -109,7 +109,7 @@ def _origin(prepared: Prepared, stored: StoredStudy) -> tuple[str, list[str]]:
 
 def _command_bundle(study: Study) -> CodeBundle:
     project = project_root()
-    place = place_of(project, Path.cwd().resolve(), None)
+    place = import_paths(project, Path.cwd().resolve(), None)
     values = [part.extremes for part in study.space.values()]
     named = named_files([study.command, study.settings, values], project, place)
     return project_bundle(project, place, named)

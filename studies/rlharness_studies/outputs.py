@@ -10,7 +10,7 @@ from rlharness_core.experiments.loading import write_experiment
 from rlharness_core.launching.command import fill
 from rlharness_core.records.study_result import StudyResult
 from rlharness_core.records.text import one_line
-from rlharness_core.running.shipping import place_of
+from rlharness_core.running.shipping import import_paths
 from rlharness_core.sources.project import project_root, state_dir
 from rlharness_core.tracking.store import Store
 from rlharness_reports.study_report import study_page
@@ -62,7 +62,7 @@ def _folder_name(name: str) -> str:
 def _best_path(experiment: Experiment, prepared: Prepared, folder: Path) -> Path:
     """In `folder`, unless the trainer can be imported only from beside the study's file."""
     home, project, start = experiment.folder, project_root(), Path.cwd().resolve()
-    anyway = [project / name for name in place_of(project, start, None).import_folders]
+    anyway = [project / name for name in import_paths(project, start, None).import_folders]
     packages = {module.partition(".")[0] for module in prepared.code}
     if home is None or home in anyway:
         return folder / BEST_FILE

@@ -61,7 +61,7 @@ def run(
     """
     loaded = load_experiment(experiment, settings=settings, seeds=seeds, name=name)
     results: list[RunResult] = []
-    with Runner(None, jobs=jobs, cluster=cluster) as runner:
+    with Runner(open_store, jobs=jobs, cluster=cluster) as runner:
         inspected = runner.inspect(loaded)
         if not dry_run:
             import_mlflow()  # While a worker imports the trainer.
@@ -74,7 +74,6 @@ def run(
         plan = {"seeds": format_seeds(loaded.seeds), **resolved.plan}
         if not dry_run:
             note(describe_plan(loaded.name, plan))
-            runner.store = open_store()
             results = _train(runner, loaded, resolved)
     config = {**resolved.settings, **loaded.options()}
     return Runs(loaded.name, config, plan, tuple(results), resolved.notes, resolved.reproducible)

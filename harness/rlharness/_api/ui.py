@@ -3,16 +3,15 @@
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException
 
+from rlharness_core.launching.process import Process
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
-from rlharness_core.running.worker import kill_descendants
 from rlharness_core.tracking.store import StoreError, open_store
 from rlharness_core.tracking.tracker import without_password
 
@@ -45,15 +44,15 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(
-            command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
+        server = Process(command, env=env, output=log)
         try:
-            while server.poll() is None and not _answers(port):
+            while server.exit_code() is None and not _answers(port):
                 time.sleep(0.2)
-            if server.poll() is None:
+            if server.exit_code() is None:
                 (on_ready or _announce)(f"{url}/{page}")
-            if server.wait() > 0:
+            while (exit_code := server.exit_code(timeout_seconds=60)) is None:
+                pass
+            if exit_code > 0:
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-3:]
                 raise StoreError(
@@ -62,9 +61,7 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
         except KeyboardInterrupt:
             pass
         finally:
-            kill_descendants(server.pid)
             server.kill()
-            server.wait()
     return url
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import Provenance
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
 
 
@@ -35,7 +35,9 @@ class Manifest:
     packages: Mapping[str, str] = field(default_factory=dict)
     platform: Mapping[str, str] = field(default_factory=dict)
     trainer: str | None = None
-    """None for a run that another program made. What follows is then empty."""
+    """`module:Class`, or `command`. It is None for imported logs, and what follows is empty."""
+    command: Sequence[str] = ()
+    """The words of a command, with its placeholders."""
     seeds: Sequence[int] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What the config is rebuilt from."""
@@ -53,6 +55,15 @@ class Manifest:
     tags: Mapping[str, str] = field(default_factory=dict)
     submission: str = ""
     """Tells these runs from those of an equal submission."""
+
+    @property
+    def env(self) -> str | None:
+        return None if self.config.get("env") is None else str(self.config["env"])
+
+    @property
+    def total_env_steps(self) -> int | None:
+        """The length of each run. Of a command that is not known beforehand."""
+        return None if self.command else int(self.config["total_env_steps"])
 
     def files(self) -> dict[str, bytes]:
         """This manifest as a run's artifacts."""

@@ -15,28 +15,35 @@ def note(message: str) -> None:
 
 
 class Progress:
-    """Counts towards `total`. Use it as a context manager."""
+    """Counts towards `total`, which is None while it is not known. Use it as a context manager."""
 
-    def __init__(self, description: str, total: int, unit: str) -> None:
-        self._description, self._total, self._unit = description, total, unit
+    def __init__(self, description: str, total: int | None, unit: str) -> None:
+        self.description, self.total, self._unit = description, total, unit
         self._done = 0
         self._started = self._printed = time.monotonic()
         self._bar = None
         if sys.stderr.isatty():
+            large = total is None or total > 999
             self._bar = tqdm(
-                desc=description, total=total, unit=f" {unit}", unit_scale=total > 999, leave=False
+                desc=description, total=total, unit=f" {unit}", unit_scale=large, leave=False
             )
 
     def advance(self, amount: int = 1) -> None:
         self._done += amount
         now = time.monotonic()
         if self._bar is not None:
+            self._bar.total = self.total and max(self.total, self._done)
+            self._bar.set_description(self.description, refresh=False)
             self._bar.update(amount)
         elif self._done and now - self._printed >= PLAIN_LINE_EVERY_SECONDS:
             self._printed = now
-            left = (now - self._started) * max(self._total - self._done, 0) / self._done
-            counts = f"{self._done:,} of {self._total:,} {self._unit}"
-            note(f"{self._description}: {counts}, {tqdm.format_interval(left)} left")
+            note(f"{self.description}: {self._counts(now - self._started)}")
+
+    def _counts(self, elapsed_seconds: float) -> str:
+        if self.total is None:
+            return f"{self._done:,} {self._unit}"
+        left = elapsed_seconds * max(self.total - self._done, 0) / self._done
+        return f"{self._done:,} of {self.total:,} {self._unit}, {tqdm.format_interval(left)} left"
 
     def __enter__(self) -> Self:
         return self

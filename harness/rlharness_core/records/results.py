@@ -44,7 +44,7 @@ def run_result(
         label=f"{manifest.group} seed {snapshot.seed}",
         curves=unpack_curves(snapshot.history),
         status=snapshot.status,
-        env=str(manifest.config["env"]),
+        env=manifest.env,
         seed=snapshot.seed,
         run_id=run_id or None,
         config=manifest.config,

@@ -1,16 +1,17 @@
-"""A worker's first look at an experiment: is it valid, what does it run on, how large is it?"""
+"""A worker's first look at a job: is it valid, what does it run on, how large is it?"""
 
 import contextlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rlharness_core.experiments.command import Command, Job
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
 from rlharness_core.probe.gc_pause import collector_paused
+from rlharness_core.running.loaded_modules import Source, loaded_sources
 from rlharness_core.running.machine import describe_platform
-from rlharness_core.running.sources import Source, loaded_sources
 from rlharness_core.running.worker import Channel
 from rlharness_core.sources.packages import installed_packages
 
@@ -28,21 +29,25 @@ class Inspection:
     """The memory of a worker that has imported the trainer."""
     seed_bytes: int = 0
     """What each seed adds to that."""
+    total_env_steps: int | None = None
+    """The length of each run. Of a command that is not known beforehand."""
 
 
-def inspect(channel: Channel, experiment: Experiment) -> Inspection:
-    """Validate the experiment here, where it will be trained."""
+def inspect(channel: Channel, job: Job) -> Inspection:
+    """Validate the job here, where it will be trained."""
+    if isinstance(job, Command):
+        return Inspection(Resolved(job.config(), {}, (), job.settings), {}, describe_platform(), {})
+    return _inspect_experiment(channel, job)
+
+
+def _inspect_experiment(channel: Channel, experiment: Experiment) -> Inspection:
     with collector_paused():
         resolved = resolve(experiment)
     worker_bytes, seed_bytes = _measure_memory(experiment) if len(experiment.seeds) > 1 else (0, 0)
     sources = loaded_sources(channel.tree, experiment.trainer)
+    packages, length = installed_packages(sys.path), resolved.settings["total_env_steps"]
     return Inspection(
-        resolved,
-        installed_packages(sys.path),
-        describe_platform(),
-        sources,
-        worker_bytes,
-        seed_bytes,
+        resolved, packages, describe_platform(), sources, worker_bytes, seed_bytes, length
     )
 
 

@@ -1,13 +1,9 @@
 """The outside of worker processes: start them, call them, keep them warm, and end them."""
 
 import contextlib
-import os
 import pickle
-import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -15,32 +11,16 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-import rlharness_core
+from rlharness_core.launching.bootstrap import own_command
+from rlharness_core.launching.environment import pinned_environment
+from rlharness_core.launching.process import Process
+from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
-from rlharness_core.running.worker import STOP, Call, WorkerSpec, kill_descendants
+from rlharness_core.running.worker import STOP, Call, WorkerSpec
 
 POLL_SECONDS = 0.1
 STOP_GRACE_SECONDS = 10.0
 """How long a stopped job may take to end its update and send a checkpoint."""
-
-PINNED_ENVIRONMENT = {
-    "PYTHONHASHSEED": "0",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-}
-
-# Loads this very copy of the package by its path, so that a project cannot shadow it and another
-# interpreter need not have it installed.
-_BOOTSTRAP = """\
-import importlib.util, sys
-spec = importlib.util.spec_from_file_location("rlharness_core", sys.argv[1])
-sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules[spec.name])
-from rlharness_core.running.worker import serve
-serve(int(sys.argv[2]), sys.argv[3])
-"""
 
 
 class WorkerLostError(ChildProcessError):
@@ -56,34 +36,29 @@ class StoppedError(RuntimeError):
 
 
 class WorkerProcess:
-    """One interpreter with one thread, in a session of its own so that Ctrl-C passes it by."""
+    """One interpreter with one thread, and a temporary folder that goes when it does."""
 
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
-        self._scratch = tempfile.mkdtemp(prefix="rlharness-worker-")
+        self._cleanup, self._killing = contextlib.ExitStack(), threading.Lock()
+        scratch = self._cleanup.enter_context(scratch_folder("worker-"))
         self._connection, theirs = Pipe()
-        python = spec.python or sys.executable
-        arguments = (rlharness_core.__file__, str(theirs.fileno()), self._scratch)
+        argv = own_command(spec.python, "running.worker:serve", str(theirs.fileno()), str(scratch))
         try:
             with theirs:
-                self._process = subprocess.Popen(
-                    [python, "-P", "-X", "faulthandler", "-c", _BOOTSTRAP, *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=2,
-                    env={**os.environ, **PINNED_ENVIRONMENT},
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
+                env = pinned_environment(spec.python)
+                self._process = Process(argv, env=env, pass_fds=[theirs.fileno()])
         except OSError as error:
-            shutil.rmtree(self._scratch)
-            raise UsageError(f"cannot start {python}: {error.strerror}") from None
+            self._cleanup.close()
+            raise UsageError(f"cannot start {argv[0]}: {error.strerror}") from None
+        self._cleanup.callback(self._process.kill)
         path = [] if spec.python else [str(Path(folder).absolute()) for folder in sys.path]
         with contextlib.suppress(OSError):  # The first call reports a worker that is dead already.
             self._connection.send((spec, path))
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._process.exit_code() is None
 
     def call(
         self, call: Call, on_event: Callable[[Any], None], stopping: Callable[[], bool]
@@ -112,12 +87,8 @@ class WorkerProcess:
 
     def kill(self) -> None:
         """End the process and all that it started."""
-        if self.alive:
-            kill_descendants(self._process.pid)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        with self._killing:
+            self._cleanup.close()
 
     def _send(self, message: bytes) -> None:
         try:
@@ -135,10 +106,9 @@ class WorkerProcess:
         return message
 
     def _lost(self) -> WorkerLostError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=5)
+        self._process.exit_code(timeout_seconds=5)
         self.kill()
-        code = self._process.returncode
+        code = self._process.exit_code() or 0
         if code >= 0:
             return WorkerLostError(f"the worker exited with code {code}")
         hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
@@ -189,6 +159,8 @@ class ProcessPool:
                 self._busy.remove(process)
                 if process.alive:
                     self._idle.append(process)
+                else:
+                    process.kill()
 
     def close(self, *, busy_too: bool = True) -> None:
         """End the processes. The pool can be used again."""

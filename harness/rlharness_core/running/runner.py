@@ -1,4 +1,4 @@
-"""Train experiments and call functions on local workers or a cluster, and store the runs."""
+"""Run experiments, commands and functions on local workers or a cluster, and store the runs."""
 
 import functools
 import threading
@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from rlharness_core.experiments.experiment import Experiment, check_name, recorded_experiment
+from rlharness_core.experiments.command import Command, Job, recorded_job
+from rlharness_core.experiments.experiment import Experiment, check_name
 from rlharness_core.experiments.validation import Resolved
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState, Manifest
@@ -20,14 +21,14 @@ from rlharness_core.running.dispatch import Dispatcher, LocalWorkers, Task, Work
 from rlharness_core.running.inspection import Inspection, inspect
 from rlharness_core.running.processes import StoppedError, WorkerLostError
 from rlharness_core.running.shipping import (
-    Place,
+    ImportPaths,
+    import_paths,
     named_files,
-    place_of,
     project_bundle,
     recorded_state,
     spec_in_place,
 )
-from rlharness_core.running.submission import Services, Submission, Work
+from rlharness_core.running.submission import Listeners, PendingSeeds, Submission
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.project import project_root
@@ -46,17 +47,19 @@ class Runner:
 
     def __init__(
         self,
-        store: Store | None,
+        store: Store | Callable[[], Store] | None,
         *,
         jobs: int | None = None,
         cluster: str | None = None,
         start: Path | None = None,
     ) -> None:
-        """Without a `store`, which may also be set later, runs are not recorded.
+        """Without a `store`, runs are not recorded.
 
-        `start` is the folder that the user stands in, if not the current one.
+        Args:
+            store: The store, or a function that opens it when the first valid job needs it.
+            start: The folder that the user stands in, if not the current one.
         """
-        self.store = store
+        self._store = store
         self._start, self._project = (start or Path.cwd()).resolve(), project_root(start)
         self._cluster = cluster
         self._workers = _open_workers(jobs, cluster)
@@ -69,83 +72,80 @@ class Runner:
         self._working_tree = functools.cache(recorded_state)
 
     @property
+    def store(self) -> Store | None:
+        with self._lock:
+            if callable(self._store):
+                self._store = self._store()
+            return self._store
+
+    @property
     def workers(self) -> int:
         """How many jobs run at once."""
         return self._workers.capacity().slots
 
     def resolve(
-        self, experiment: Experiment, *, code: CodeBundle | None = None, python: str | None = None
+        self, job: Job, *, code: CodeBundle | None = None, python: str | None = None
     ) -> Resolved:
-        """Validate an experiment on a worker. Raises `UsageError`."""
-        return self.inspect(experiment, code=code, python=python).result().resolved
+        """Validate a job on a worker. Raises `UsageError`."""
+        return self.inspect(job, code=code, python=python).result().resolved
 
     def inspect(
-        self, experiment: Experiment, *, code: CodeBundle | None = None, python: str | None = None
+        self, job: Job, *, code: CodeBundle | None = None, python: str | None = None
     ) -> Future[Inspection]:
-        """Start to validate an experiment. A later `resolve` or `submit` of it uses the answer."""
-        spec = self._spec(self._place(experiment), experiment.settings, code, python)
-        return self._inspect(spec, experiment)
+        """Start to validate a job. A later `resolve` or `submit` of it uses the answer."""
+        return self._inspect(self._spec(self._import_paths(job), job, code, python), job)
 
     def submit(
         self,
-        experiment: Experiment,
+        job: Job,
         *,
         group: str | None = None,
         tags: Mapping[str, str] | None = None,
         code: CodeBundle | None = None,
-        commit: str | None = None,
+        state: CodeState | None = None,
         python: str | None = None,
         spread: bool = True,
         on_progress: Callable[[int], None] | None = None,
+        on_result: Callable[[RunResult], None] | None = None,
     ) -> Future[list[RunResult]]:
-        """Validate, train and store the experiment's seeds. The results are in the seeds' order.
+        """Validate, train and store the seeds of an experiment or a command, in their order.
 
         A seed that crashes is a result with the status `failed`. The future raises only where no
         run was started: `UsageError`, `StoreError`, `WorkerLostError` or `StoppedError`.
 
         Args:
-            group: The name to store the runs under, if not the experiment's.
+            group: The name to store the runs under, if not the job's.
             code: What to run in place of the project's working tree.
-            commit: The commit that `code` is an export of. Otherwise the working tree is recorded.
-            python: The interpreter, if not this one.
+            state: The commit and diff that `code` is. Otherwise the working tree is recorded.
+            python: The trainer's interpreter. By default an experiment runs in this one, and a
+                command in the one on the PATH.
             spread: Whether stackable seeds are split over workers that would stand idle. That
                 ends sooner, but takes more CPU time.
             on_progress: Gets each gain in environment steps, summed over seeds, on another thread.
+            on_result: Gets each seed's result as soon as it is stored, on another thread.
         """
-        check_name(group or experiment.name)
-        place = Place(code.folder, code.source_roots) if code else self._place(experiment)
-        spec, future = self._spec(place, experiment.settings, code, python), _running_future()
+        check_name(group or job.name)
+        paths = ImportPaths(code.folder, code.source_roots) if code else self._import_paths(job)
+        spec, future = self._spec(paths, job, code, python), _running_future()
+        listeners = Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
-            resolved = inspection.resolved
-            manifest = Manifest(
-                group=group or experiment.name,
-                config=resolved.settings,
-                code=CodeState(commit) if commit else self._working_tree(self._project),
-                packages=inspection.packages,
-                platform=inspection.platform,
-                trainer=experiment.trainer,
-                seeds=experiment.seeds,
-                settings=resolved.pinned,
-                options=experiment.options(),
-                plan=resolved.plan,
-                stackable=resolved.stackable,
-                reproducible=resolved.reproducible,
-                sources=inspection.sources,
-                folder=place.folder,
-                import_folders=place.import_folders,
+            manifest = replace(
+                _manifest(job, inspection),
+                group=group or job.name,
+                code=state or self._working_tree(self._project),
+                folder=paths.folder,
+                import_folders=paths.import_folders,
                 python=python,
                 tags=dict(tags or {}),
-                submission=uuid.uuid4().hex,
             )
             recorder = self._open_recorder()
-            run_ids = recorder.register(manifest) if recorder else [""] * len(experiment.seeds)
-            starts = [Snapshot(seed) for seed in experiment.seeds]
-            self._train(
-                Work(manifest, spec, run_ids, starts, inspection, spread, on_progress), future
-            )
+            run_ids = recorder.register(manifest) if recorder else [""] * len(job.seeds)
+            starts = [Snapshot(seed) for seed in job.seeds]
+            work = PendingSeeds(manifest, spec, run_ids, starts, inspection, listeners, spread)
+            self._train(work, future)
 
-        self._after(self._inspect(spec, experiment), begin, future)
+        self._after(self._inspect(spec, job), begin, future)
         return future
 
     def resume(
@@ -155,29 +155,26 @@ class Runner:
         *,
         code: CodeBundle | None = None,
         on_progress: Callable[[int], None] | None = None,
+        on_result: Callable[[RunResult], None] | None = None,
     ) -> tuple[Future[Inspection], Future[list[RunResult]]]:
         """As `submit`, for stored runs of one manifest, each from its snapshot.
 
         The inspection says what they run on this time.
         """
-        place = Place(manifest.folder, tuple(manifest.import_folders))
-        spec, future = (
-            self._spec(place, manifest.settings, code, manifest.python),
-            _running_future(),
-        )
         stored, starts = zip(*runs, strict=True)
+        job = recorded_job(manifest, [start.seed for start in starts])
+        paths = ImportPaths(manifest.folder, tuple(manifest.import_folders))
+        spec, future = self._spec(paths, job, code, manifest.python), _running_future()
+        listeners = Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
             if recorder := self._open_recorder():
                 recorder.take_over(stored, manifest)
             run_ids = [run.run_id for run in stored]
-            self._train(
-                Work(manifest, spec, run_ids, starts, inspection, True, on_progress), future
-            )
+            work = PendingSeeds(manifest, spec, run_ids, starts, inspection, listeners)
+            self._train(work, future)
 
-        inspected = self._inspect(
-            spec, recorded_experiment(manifest, [start.seed for start in starts])
-        )
+        inspected = self._inspect(spec, job)
         self._after(inspected, begin, future)
         return inspected, future
 
@@ -190,7 +187,7 @@ class Runner:
         """
         spec = WorkerSpec()
         if beside or not self._cluster:
-            spec = self._spec(self._place(beside), beside.settings if beside else {}, None, None)
+            spec = self._spec(self._import_paths(beside), beside, None, None)
         return self._call(spec, Call(function, arguments))
 
     def stop(self) -> None:
@@ -220,25 +217,30 @@ class Runner:
             if self._recorder:
                 self._recorder.close()
 
-    def _place(self, experiment: Experiment | None) -> Place:
-        return place_of(self._project, self._start, experiment)
+    def _import_paths(self, job: Job | None) -> ImportPaths:
+        return import_paths(self._project, self._start, job)
 
     def _spec(
-        self, place: Place, settings: Mapping[str, Any], code: CodeBundle | None, python: str | None
+        self, paths: ImportPaths, job: Job | None, code: CodeBundle | None, python: str | None
     ) -> WorkerSpec:
+        words: Sequence[str] = ()
+        if isinstance(job, Command):  # Our own interpreter starts it, and reads its logs.
+            words, python = job.argv, None
         if code:
             code = replace(code, origin=code.origin or str(self._project))
         elif self._cluster:
-            code = self._bundle(self._project, place, named_files(settings, self._project, place))
-        return WorkerSpec(python, code) if code else spec_in_place(self._project, place, python)
+            named = named_files([words, job.settings if job else {}], self._project, paths)
+            code = self._bundle(self._project, paths, named)
+        if words:  # The worker imports nothing of the project's, which may shadow what it needs.
+            return replace(spec_in_place(self._project, paths), code=code, imports_project=False)
+        return WorkerSpec(python, code) if code else spec_in_place(self._project, paths, python)
 
-    def _inspect(self, spec: WorkerSpec, experiment: Experiment) -> Future[Inspection]:
-        key = (spec, repr((experiment.trainer, experiment.settings, experiment.seeds[:2])))
+    def _inspect(self, spec: WorkerSpec, job: Job) -> Future[Inspection]:
+        what = job.argv if isinstance(job, Command) else job.trainer
+        key = (spec, repr((what, job.settings, job.seeds[:2])))
         with self._lock:
             if key not in self._inspections:
-                self._inspections[key] = self._call(
-                    spec, Call(inspect, (experiment,), streams=True)
-                )
+                self._inspections[key] = self._call(spec, Call(inspect, (job,), streams=True))
             return self._inspections[key]
 
     def _call(self, spec: WorkerSpec, call: Call) -> Future[Any]:
@@ -262,7 +264,7 @@ class Runner:
         begin: Callable[[Inspection], None],
         future: Future[Any],
     ) -> None:
-        """Call `begin` on the writer's thread once the experiment has been found valid."""
+        """Call `begin` on the writer's thread once the job has been found valid."""
 
         def go_on() -> None:
             try:
@@ -281,9 +283,30 @@ class Runner:
             self._recorder = Recorder(self.store)
         return self._recorder
 
-    def _train(self, work: Work, future: Future[list[RunResult]]) -> None:
-        services = Services(self._dispatcher, self._writer, self._recorder)
-        Submission(services, work, future).start(self._workers.capacity())
+    def _train(self, work: PendingSeeds, future: Future[list[RunResult]]) -> None:
+        submission = Submission(work, future, self._dispatcher, self._writer, self._recorder)
+        submission.start(self._workers.capacity())
+
+
+def _manifest(job: Job, inspection: Inspection) -> Manifest:
+    """The part of a manifest that says what is trained, and on what."""
+    resolved = inspection.resolved
+    return Manifest(
+        group=job.name,
+        config=resolved.settings,
+        packages=inspection.packages,
+        platform=inspection.platform,
+        trainer="command" if isinstance(job, Command) else job.trainer,
+        command=job.argv if isinstance(job, Command) else (),
+        seeds=job.seeds,
+        settings=resolved.pinned,
+        options=job.options(),
+        plan=resolved.plan,
+        stackable=resolved.stackable,
+        reproducible=resolved.reproducible,
+        sources=inspection.sources,
+        submission=uuid.uuid4().hex,
+    )
 
 
 def _running_future() -> Future[Any]:

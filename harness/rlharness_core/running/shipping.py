@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlharness_core.experiments.command import Job
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
@@ -24,7 +25,7 @@ MAX_UNTRACKED_FILE_BYTES = 1_000_000
 """Outside git nothing says what is data, so of other files than Python's only small ones go."""
 
 
-class Place(NamedTuple):
+class ImportPaths(NamedTuple):
     """Paths are relative to the project, where they lie inside it."""
 
     folder: str
@@ -32,36 +33,36 @@ class Place(NamedTuple):
     import_folders: tuple[str, ...]
 
 
-def place_of(project: Path, start: Path, experiment: Experiment | None) -> Place:
+def import_paths(project: Path, start: Path, job: Job | None) -> ImportPaths:
     """The user's modules may be where they stand, beside the experiment, or in a source root."""
-    beside = [experiment.folder] if experiment and experiment.folder else []
+    beside = [job.folder] if isinstance(job, Experiment) and job.folder else []
     folders = [start, *beside, *(project / root for root in source_roots(project))]
     named = [f.relative_to(project) if f.is_relative_to(project) else f for f in folders]
-    return Place(named[0].as_posix(), tuple(dict.fromkeys(f.as_posix() for f in named)))
+    return ImportPaths(named[0].as_posix(), tuple(dict.fromkeys(f.as_posix() for f in named)))
 
 
-def spec_in_place(project: Path, place: Place, python: str | None = None) -> WorkerSpec:
+def spec_in_place(project: Path, paths: ImportPaths, python: str | None = None) -> WorkerSpec:
     """For a worker that runs the working tree itself."""
-    folders = tuple(str(project / folder) for folder in place.import_folders)
-    start = project / place.folder
+    folders = tuple(str(project / folder) for folder in paths.import_folders)
+    start = project / paths.folder
     return WorkerSpec(
         python, None, str(project), folders, str(start if start.is_dir() else project)
     )
 
 
-def named_files(settings: Any, project: Path, place: Place) -> tuple[str, ...]:
+def named_files(settings: Any, project: Path, paths: ImportPaths) -> tuple[str, ...]:
     """The project's files that settings name by a relative path, such as a checkpoint."""
     if isinstance(settings, Mapping | list | tuple):
         values = settings.values() if isinstance(settings, Mapping) else settings
-        return tuple(name for value in values for name in named_files(value, project, place))
+        return tuple(name for value in values for name in named_files(value, project, paths))
     if not isinstance(settings, str) or Path(settings).is_absolute():
         return ()
-    path = Path(os.path.normpath(project / place.folder / settings))
+    path = Path(os.path.normpath(project / paths.folder / settings))
     inside = os.path.isfile(path) and path.is_relative_to(project)  # noqa: PTH113 (never raises)
     return (path.relative_to(project).as_posix(),) if inside else ()
 
 
-def project_bundle(project: Path, place: Place, named: Sequence[str]) -> CodeBundle:
+def project_bundle(project: Path, paths: ImportPaths, named: Sequence[str]) -> CodeBundle:
     """The project as git sees it, with the `named` files even if they are ignored."""
     with scratch_folder("code-") as scratch:
         history: dict[str, bytes] = {}
@@ -75,8 +76,8 @@ def project_bundle(project: Path, place: Place, named: Sequence[str]) -> CodeBun
             files = {name.as_posix(): tree / name for name in names if ".git" not in name.parts}
         else:
             files = dict(_plain_files(project, ""))
-        roots = list(place.import_folders)
-        for index, folder in enumerate(place.import_folders):
+        roots = list(paths.import_folders)
+        for index, folder in enumerate(paths.import_folders):
             if Path(folder).is_absolute():
                 roots[index] = f"{STATE_FOLDER}/outside-{index}"
                 files |= _plain_files(Path(folder), f"{roots[index]}/")
@@ -84,7 +85,7 @@ def project_bundle(project: Path, place: Place, named: Sequence[str]) -> CodeBun
         links = [name for name, path in files.items() if path.is_symlink()]
         files |= {n: (project / n).resolve() for n in (*named, *links) if (project / n).is_file()}
         files = {name: path.resolve() if path.is_file() else path for name, path in files.items()}
-        return CodeBundle.of_files(files, roots, place.folder, history)
+        return CodeBundle.of_files(files, roots, paths.folder, history)
 
 
 def recorded_state(project: Path) -> CodeState:

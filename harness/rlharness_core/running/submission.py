@@ -1,4 +1,4 @@
-"""See one experiment's seeds through to their ends, whatever happens to the jobs that hold them."""
+"""See a job's seeds through to their ends, whatever happens to the workers that train them."""
 
 import threading
 from collections import Counter
@@ -7,8 +7,8 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlharness_core.experiments.command import Command, recorded_job
 from rlharness_core.experiments.configs import one_line
-from rlharness_core.experiments.experiment import recorded_experiment
 from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
@@ -16,6 +16,7 @@ from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
 from rlharness_core.records.snapshot import Snapshot, checkpoint_file_name
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
+from rlharness_core.running.command_runs import CommandJob, run_command
 from rlharness_core.running.dispatch import Dispatcher, Task
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
@@ -28,17 +29,15 @@ MAX_LOSSES = 2
 
 
 @dataclass(frozen=True)
-class Services:
-    """What a runner lends to its submissions."""
+class Listeners:
+    """Functions that are told how a submission is going. Any thread may call them."""
 
-    dispatcher: Dispatcher
-    writer: Executor
-    """The one thread that talks to MLflow, so that a slow server holds up no worker."""
-    recorder: Recorder | None
+    on_progress: Callable[[int], None] | None = None
+    on_result: Callable[[RunResult], None] | None = None
 
 
 @dataclass(frozen=True)
-class Work:
+class PendingSeeds:
     """Seeds to train, each from its snapshot, and how to pack them."""
 
     manifest: Manifest
@@ -46,15 +45,24 @@ class Work:
     run_ids: Sequence[str]
     starts: Sequence[Snapshot]
     inspection: Inspection
+    listeners: Listeners
     spread: bool = True
-    on_progress: Callable[[int], None] | None = None
 
 
 class Submission:
     """Resolves `future` with a result for each seed, in their order."""
 
-    def __init__(self, services: Services, work: Work, future: Future[list[RunResult]]) -> None:
-        self._services, self._work, self._future = services, work, future
+    def __init__(
+        self,
+        work: PendingSeeds,
+        future: Future[list[RunResult]],
+        dispatcher: Dispatcher,
+        writer: Executor,
+        recorder: Recorder | None,
+    ) -> None:
+        """Only the `writer` thread talks to MLflow, so that a slow server holds up no worker."""
+        self._work, self._future = work, future
+        self._dispatcher, self._writer, self._recorder = dispatcher, writer, recorder
         self._seeds = [start.seed for start in work.starts]
         self._run_ids = dict(zip(self._seeds, work.run_ids, strict=True))
         self._latest = {start.seed: start for start in work.starts}
@@ -71,7 +79,7 @@ class Submission:
                 len(seeds), capacity, work.inspection.worker_bytes, work.inspection.seed_bytes
             )
             groups += split_evenly(seeds, count if work.manifest.stackable else len(seeds))
-        self._services.dispatcher.add(*map(self._task, groups), expected=True)
+        self._dispatcher.add(*map(self._task, groups), expected=True)
 
     def _by_checkpoint(self, seeds: Sequence[int]) -> list[list[int]]:
         """Only seeds that are at the same step can be stacked."""
@@ -86,16 +94,19 @@ class Submission:
         # A fault of a worker or of another seed must not change a result that nobody interrupted.
         uninterrupted = not any(start.checkpoint for start in work.starts)
         exact = uninterrupted and work.manifest.reproducible
-        order = TrainJob(
-            recorded_experiment(work.manifest, seeds), starts, work.inspection.sources, exact
-        )
+        job = recorded_job(work.manifest, seeds)
+        if isinstance(job, Command):
+            call = Call(run_command, (CommandJob(job, work.manifest.python),), streams=True)
+        else:
+            train_job = TrainJob(job, starts, work.inspection.sources, exact)
+            call = Call(train, (train_job,), streams=True, saves=True)
 
         def split(parts: int) -> list[Task]:
             return [self._task(part) for part in split_evenly(seeds, parts)]
 
         return Task(
             work.spec,
-            Call(train, (order,), streams=True, saves=True),
+            call,
             on_done=lambda _, error: self._guarded(self._on_done, seeds, error),
             on_event=lambda report: self._on_report(seeds, report),
             memory_bytes=work.inspection.worker_bytes + len(seeds) * work.inspection.seed_bytes,
@@ -109,7 +120,7 @@ class Submission:
             self._accept(snapshot)
 
     def _accept(self, snapshot: Snapshot) -> None:
-        seed, services = snapshot.seed, self._services
+        seed = snapshot.seed
         if snapshot.status == "failed":
             last = self._latest[seed]
             reached = snapshot if snapshot.history else last
@@ -121,20 +132,20 @@ class Submission:
                 env_steps=reached.env_steps,
                 history=reached.history,
             )
-        if services.recorder:
-            services.recorder.save(self._run_ids[seed], snapshot)
+        if self._recorder:
+            self._recorder.save(self._run_ids[seed], snapshot)
         if snapshot.status == "running":
             self._latest[seed] = snapshot
         else:
             del self._latest[seed]
             if snapshot.status != "interrupted":
-                self._count([seed], self._work.manifest.config["total_env_steps"])
+                self._count([seed], self._work.manifest.total_env_steps or snapshot.env_steps)
         ended = None if snapshot.status == "running" else snapshot
-        services.writer.submit(self._guarded, self._write, seed, ended)
+        self._writer.submit(self._guarded, self._write, seed, ended)
 
     def _write(self, seed: int, ended: Snapshot | None) -> None:
         """On the writer's thread. Of a seed that is still running, only the newest points go."""
-        run_id, recorder = self._run_ids[seed], self._services.recorder
+        run_id, recorder = self._run_ids[seed], self._recorder
         snapshot = ended or self._latest.get(seed)
         stored = recorder and snapshot and recorder.send(run_id, snapshot)
         if ended:
@@ -142,6 +153,8 @@ class Submission:
             if recorder and stored and ended.checkpoint:
                 checkpoint = recorder.location(run_id, checkpoint_file_name(ended.checkpoint))
             self._results[seed] = run_result(run_id, self._work.manifest, ended, checkpoint)
+            if on_result := self._work.listeners.on_result:
+                on_result(self._results[seed])
             if len(self._results) == len(self._seeds) and not self._future.done():
                 self._future.set_result([self._results[seed] for seed in self._seeds])
 
@@ -149,7 +162,7 @@ class Submission:
         open_seeds = [seed for seed in seeds if seed in self._latest]
         if not open_seeds or error is None:
             return
-        if isinstance(error, StoppedError) or self._services.dispatcher.stopping:
+        if isinstance(error, StoppedError) or self._dispatcher.stopping:
             for seed in open_seeds:
                 self._accept(replace(self._latest[seed], status="interrupted"))
             return
@@ -170,16 +183,16 @@ class Submission:
     def _retry(self, seeds: Sequence[int]) -> None:
         """Go on in halves, which narrows a fault down to its seed and eases a lack of memory."""
         halves = [half for same in self._by_checkpoint(seeds) for half in split_evenly(same, 2)]
-        self._services.dispatcher.add(*map(self._task, halves), first=True)
+        self._dispatcher.add(*map(self._task, halves), first=True)
 
     def _count(self, seeds: Sequence[int], env_steps: int) -> None:
-        env_steps = min(env_steps, self._work.manifest.config["total_env_steps"])
+        env_steps = min(env_steps, self._work.manifest.total_env_steps or env_steps)
         with self._counting:
             gains = {seed: max(env_steps - self._counted_env_steps[seed], 0) for seed in seeds}
             for seed, gain in gains.items():
                 self._counted_env_steps[seed] += gain
-            if self._work.on_progress and any(gains.values()):
-                self._work.on_progress(sum(gains.values()))
+            if self._work.listeners.on_progress and any(gains.values()):
+                self._work.listeners.on_progress(sum(gains.values()))
 
     def _guarded(self, function: Callable[..., None], *arguments: Any) -> None:
         """A fault on one of the runner's own threads must reach whoever waits, not hang them."""

@@ -23,10 +23,10 @@ from rlharness_core.records.histories import (
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running import checkpoints
 from rlharness_core.running.evaluation import episode_returns, global_random_state_kept
+from rlharness_core.running.loaded_modules import Source, refuse_edits
 from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.metric_log import MetricLog
 from rlharness_core.running.single_seed import SingleSeedGroup
-from rlharness_core.running.sources import Source, refuse_edits
 from rlharness_core.running.updates import Update, run_updates
 from rlharness_core.running.worker import Channel
 

@@ -8,8 +8,6 @@ import contextlib
 import os
 import pickle
 import queue
-import shutil
-import signal
 import sys
 import tempfile
 import threading
@@ -20,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rlharness_core.running.sources import refuse_leaks
+from rlharness_core.running.loaded_modules import refuse_leaks
 from rlharness_core.sources.bundle import CodeBundle
 
 STOP = b"stop"
@@ -36,6 +34,8 @@ class WorkerSpec:
     """Without `code`: the project on the worker's own disk."""
     import_folders: tuple[str, ...] = ()
     working_folder: str = "."
+    imports_project: bool = True
+    """False for a worker that only starts commands."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,14 @@ class Call:
 class Channel:
     """A streaming call's link to the driver."""
 
-    def __init__(self, connection: Connection, tree: Path, code: CodeBundle | None) -> None:
+    def __init__(self, connection: Connection, tree: Path, spec: WorkerSpec) -> None:
         self.tree = tree
         """The root of the project that this worker imports from."""
         self.stopping = False
         """Set when the driver wants the call to save its work and return."""
-        self._connection, self._code = connection, code
+        self.code = spec.code
+        """What was sent to it, unless it runs the project itself."""
+        self._connection, self._imports_project = connection, spec.imports_project
         self._modules_checked = 0
 
     def send(self, event: Any) -> None:
@@ -66,40 +68,40 @@ class Channel:
         self._connection.send(("event", event))
 
     def check_modules(self) -> None:
-        if self._code and len(sys.modules) != self._modules_checked:
-            refuse_leaks(self._code)
+        if self.code and self._imports_project and len(sys.modules) != self._modules_checked:
+            refuse_leaks(self.code)
             self._modules_checked = len(sys.modules)
 
 
-def serve(descriptor: int, scratch: str) -> NoReturn:
+def serve(descriptor: str, scratch: str) -> NoReturn:
     """Set up from the first message, then answer calls one at a time."""
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+    connection = Connection(int(descriptor))
+    os.set_inheritable(connection.fileno(), False)
     # A forked environment that kept the connection open would hide this process's death.
     os.register_at_fork(after_in_child=connection.close)
     tempfile.tempdir = scratch
     try:
         channel = _set_up(connection, *connection.recv())
         calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        listening = (connection, channel, calls, scratch)
+        listening = (connection, channel, calls)
         threading.Thread(target=_listen, args=listening, daemon=True).start()
         while True:
             reply = _answer(channel, calls.get())
             sys.stdout.flush()
             connection.send_bytes(reply)
     except (EOFError, ConnectionError):
-        _end(scratch)
+        _end()
 
 
 def _set_up(connection: Connection, spec: WorkerSpec, parent_path: list[str]) -> Channel:
     tree, folders = Path(spec.project or "."), list(spec.import_folders)
-    os.chdir(spec.working_folder)
     if spec.code:
         tree = spec.code.unpack()
         folders = [str(tree / root) for root in spec.code.source_roots]
-        os.chdir(tree / spec.code.folder)
+    os.chdir(tree / spec.code.folder if spec.code else spec.working_folder)
+    folders = folders if spec.imports_project else []
     sys.path[:] = dict.fromkeys([*folders, *parent_path, *filter(None, sys.path)])
-    return Channel(connection, tree, spec.code)
+    return Channel(connection, tree, spec)
 
 
 def _answer(channel: Channel, message: bytes) -> bytes:
@@ -117,32 +119,16 @@ def _answer(channel: Channel, message: bytes) -> bytes:
         return pickle.dumps(("error", (pickled, summary, traceback.format_exc())))
 
 
-def _listen(
-    connection: Connection, channel: Channel, calls: queue.SimpleQueue[bytes], scratch: str
-) -> None:
+def _listen(connection: Connection, channel: Channel, calls: queue.SimpleQueue[bytes]) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:
             message = connection.recv_bytes()
             channel.stopping = message == STOP
             if message != STOP:
                 calls.put(message)
-    _end(scratch)
+    _end()
 
 
-def _end(scratch: str) -> NoReturn:
-    """The driver is gone, so nothing here may live on."""
-    kill_descendants(os.getpid())
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(os.getpid(), signal.SIGKILL)
+def _end() -> NoReturn:
+    """The driver is gone. Its watchdog ends this worker's children and removes its folder."""
     os._exit(1)
-
-
-def kill_descendants(pid: int) -> None:
-    """End the processes below one, also those that have left its process group."""
-    with contextlib.suppress(ImportError):
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    child.kill()

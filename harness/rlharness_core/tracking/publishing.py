@@ -48,12 +48,13 @@ def register(
         layout.VERSION: str(layout.LAYOUT_VERSION),
         layout.KIND: layout.TRAINED,
         layout.GROUP: manifest.group,
-        layout.ENV: str(manifest.config["env"]),
         **owner_tags,
         layout.SUBMISSION: manifest.submission,
         layout.REPRODUCIBLE: str(manifest.reproducible).lower(),
         "rlharness.platform": ", ".join(f"{key} {text}" for key, text in manifest.platform.items()),
     }
+    if manifest.env:
+        tags[layout.ENV] = manifest.env
     if manifest.code.commit:
         tags["mlflow.source.git.commit"] = manifest.code.commit
         tags["mlflow.source.git.dirty"] = str(bool(manifest.code.diff)).lower()
@@ -77,7 +78,7 @@ def log_points(
     if logged_until is None:
         row = tracker.get(run.run_id)
         logged_until = {key: p.env_steps for key, p in row.last_points.items()} if row else {}
-    total_env_steps = run.manifest.config["total_env_steps"]
+    total_env_steps = run.manifest.total_env_steps or snapshot.env_steps
     points = layout.thinned(
         unpack_curves(snapshot.history),
         total_env_steps,

@@ -1,11 +1,12 @@
 import json
-import pickle
 import sys
 
 import psutil
 import pytest
 
-from rlharness_core.running.commands import CommandError, fill, run_command
+from rlharness_core.experiments.command import Command
+from rlharness_core.launching.command import fill
+from rlharness_core.running.runner import Runner
 from rlharness_core.sources.bundle import CodeBundle
 
 # Episodes of 4 steps that pay the seed each step, hidden by a wrapper, then an evaluation.
@@ -28,14 +29,18 @@ torch.distributions.Categorical(logits=torch.full((5, 2), float("nan")))
 """
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    with Runner(None, jobs=1, start=tmp_path_factory.mktemp("project")) as runner:
+        yield runner
 
+
+@pytest.fixture
+def run(runner, tmp_path):
     def run_script(script, *words, seed=3, **options):
         (tmp_path / "train.py").write_text(script)
-        code = CodeBundle.of(tmp_path, ["."])
-        return run_command([sys.executable, "train.py", *words], code, seed, **options)
+        command = Command("test", (sys.executable, "train.py", *words), seeds=(seed,), **options)
+        return runner.submit(command, code=CodeBundle.of(tmp_path, ["."])).result()[0]
 
     return run_script
 
@@ -54,7 +59,8 @@ def test_a_log_under_out_and_a_clean_copy_for_each_run(run, tmp_path):
         "open(sys.argv[1], 'w').write(f'step,reward\\n1,{sys.argv[2]}\\n2,{sys.argv[3]}\\n')\n"
     )
     for seed in (3, 4):
-        history = run(script, "{out}/log.csv", "{seed}", "{top}", seed=seed, values={"top": 9})
+        words = ("{out}/log.csv", "{seed}", "{top}")
+        history = run(script, *words, seed=seed, settings={"top": 9}).history
         assert history.curves["episode_return"].values.tolist() == [seed, 9]
         assert (history.status, history.seed, history.config["top"]) == ("finished", seed, 9)
     assert not (tmp_path / "checkpoint").exists()
@@ -63,12 +69,14 @@ def test_a_log_under_out_and_a_clean_copy_for_each_run(run, tmp_path):
 def test_without_a_bundle_it_runs_where_the_user_stands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write = "import json, sys; json.dump(sys.argv[1:], open('seen', 'w'))"
-    assert not run_command([sys.executable, "-c", write, "{seed}"], None, 5).curves
+    with Runner(None) as runner:
+        future = runner.submit(Command("test", (sys.executable, "-c", write, "{seed}"), seeds=(5,)))
+    assert not future.result()[0].history.curves
     assert json.loads((tmp_path / "seen").read_text()) == ["5"]
 
 
 def test_the_probe_sees_raw_returns_and_a_nan_policy_is_divergence(run):
-    history = run(GYM_SCRIPT, "{seed}")
+    history = run(GYM_SCRIPT, "{seed}").history
     curve = history.curves["episode_return"]
     assert (curve.env_steps.tolist(), curve.values.tolist()) == ([4, 8, 12], [12, 12, 12])
     assert history.curves["optimizer_steps"].values.tolist() == [3]
@@ -84,18 +92,20 @@ def test_the_probe_sees_raw_returns_and_a_nan_policy_is_divergence(run):
     ],
 )
 def test_a_crash_keeps_its_output(run, script, words):
-    with pytest.raises(CommandError) as caught:
-        run(script)
-    assert words in str(pickle.loads(pickle.dumps(caught.value)))
+    result = run(script)
+    assert result.status == "failed"
+    assert words in result.error
 
 
-def test_a_hang_is_ended(run):
-    before = set(psutil.Process().children(recursive=True))
-    with pytest.raises(CommandError, match="hung"):
-        run("import time; time.sleep(600)", timeout_seconds=0.5)
-    assert set(psutil.Process().children(recursive=True)) <= before
+def test_a_hang_is_ended(run, tmp_path):
+    pid_file = tmp_path / "pid"
+    script = (
+        f"import os, time; open({str(pid_file)!r}, 'w').write(str(os.getpid())); time.sleep(600)"
+    )
+    assert "hung" in run(script, timeout_seconds=3).error
+    assert not psutil.pid_exists(int(pid_file.read_text()))
 
 
-def test_a_program_that_is_not_there():
-    with pytest.raises(CommandError, match="could not start"):
-        run_command(["no-such-trainer"], None, 0)
+def test_a_program_that_is_not_there(runner):
+    (result,) = runner.submit(Command("test", ("no-such-trainer",))).result()
+    assert "could not start" in result.error

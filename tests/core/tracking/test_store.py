@@ -129,8 +129,8 @@ def test_a_run_of_another_machine_that_has_gone_silent_is_not_running(store):
 def test_what_a_newer_release_stored_is_refused(store, client):
     run_id = store.save_history(history(), group="future")
     manifest = Path(store.file_location(run_id, "run.json"))
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    with pytest.raises(UsageError, match=r"version 2.*upgrade rlharness"):
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99}))
+    with pytest.raises(UsageError, match=r"version 99.*upgrade rlharness"):
         store.load_group("future")
     client.set_tag(run_id, layout.VERSION, "2")
     with pytest.raises(UsageError, match="newer rlharness"):
