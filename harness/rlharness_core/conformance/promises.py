@@ -14,7 +14,7 @@ from rlharness_core.conformance.short_runs import (
 )
 from rlharness_core.experiments.configs import build_config, import_object, one_line
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.experiments.validation import close, resolve
+from rlharness_core.experiments.validation import close, has_environment, resolve
 from rlharness_core.records.histories import EPISODE_RETURN
 from rlharness_core.running.checkpoints import (
     dump_checkpoint,
@@ -22,7 +22,7 @@ from rlharness_core.running.checkpoints import (
     has_diverged,
     load_checkpoint,
 )
-from rlharness_core.running.evaluation import global_random_state_kept
+from rlharness_core.running.evaluation import global_random_state_kept, mean_returns, text_samples
 from rlharness_core.running.single_seed import SingleSeedGroup
 from rlharness_core.running.updates import MAX_STALLED_UPDATES
 
@@ -85,6 +85,7 @@ class _Tests:
         self.trainer_class = import_object(experiment.trainer)
         self.config, _ = build_config(self.trainer_class, experiment.settings)
         self.seed, self.other_seed = experiment.seeds[0], experiment.seeds[0] + 1
+        self.has_environment = has_environment(self.trainer_class, self.config)
         self.updates = updates
         self.reference = ShortRun(0, {}, "")
 
@@ -177,6 +178,8 @@ class _Tests:
         return f"goes on exactly from update {', '.join(map(str, points))}"
 
     def policy(self) -> str:
+        if not self.has_environment:
+            raise _SkippedError("it has no environment, and evaluates itself")
         sample = PolicySample(self.trainer_class, self.config, observations=200)
         with self.trainer(self.seed) as trainer:
             early = trainer.policy(0)
@@ -192,18 +195,23 @@ class _Tests:
 
     def evaluation(self) -> str:
         self._need_repeats()
-        sample = PolicySample(self.trainer_class, self.config, observations=10)
+        sample = PolicySample(self.trainer_class, self.config, 10) if self.has_environment else None
         with self.trainer(self.seed) as trainer:
 
             def evaluate_and_save() -> None:
                 trainer.state_dict(0)
-                with global_random_state_kept():
-                    sample.actions(trainer.policy(0))
+                if sample is None:
+                    mean_returns(trainer, self.trainer_class, self.config, {0: self.seed}, 2)
+                else:
+                    with global_random_state_kept():
+                        sample.actions(trainer.policy(0))
+                if hasattr(self.trainer_class, "text_samples"):
+                    text_samples(trainer, 0)
 
             evaluated = self.train(trainer, self.updates, evaluate_and_save)
         if difference := describe_difference(self.reference, evaluated):
             raise _BrokenError(
-                f"with policy() and state_dict() after each update: {difference}; they must not "
+                f"with evaluating and saving after each update: {difference}; they must not "
                 "draw from training's streams, update a normaliser or switch a module's mode"
             )
         return "evaluating and saving leave training as it was"

@@ -10,8 +10,6 @@ from rlharness_core.experiments.experiment import OPTIONS
 from rlharness_core.experiments.values import build_dataclass, plain, suggestion
 from rlharness_core.records.errors import UsageError
 
-REQUIRED_FIELDS = ("env", "total_env_steps")
-
 
 def one_line(error: BaseException) -> str:
     """An exception of the user's code as `Kind: message (file:line)`."""
@@ -51,10 +49,8 @@ def config_class_of(trainer_class: Any) -> type:
     config_class = getattr(trainer_class, "Config", None)
     if not isinstance(config_class, type) or not dataclasses.is_dataclass(config_class):
         raise UsageError(f"{name} is not a trainer: give it a `Config` attribute, a dataclass")
-    fields = {item.name for item in dataclasses.fields(config_class)}
-    for required in REQUIRED_FIELDS:
-        if required not in fields:
-            raise UsageError(f"{name}.Config has no field `{required}`; every trainer needs it")
+    if "total_env_steps" not in {item.name for item in dataclasses.fields(config_class)}:
+        raise UsageError(f"{name}.Config has no field `total_env_steps`; every trainer needs it")
     return config_class
 
 

@@ -1,8 +1,13 @@
 """What the harness asks of a trainer. The protocols are structural: a trainer imports nothing.
 
-A trainer class has a `Config` attribute, a frozen dataclass with at least `env: str` and
-`total_env_steps: int`. Its fields are the experiment's keys, and it refuses an impossible value
-by raising `ValueError`. Optional members of the config:
+A trainer class has a `Config` attribute, a frozen dataclass with at least `total_env_steps: int`.
+Its fields are the experiment's keys, and it refuses an impossible value by raising `ValueError`.
+
+A trainer is evaluated in one of two ways. If it has an environment, named by the config's `env` or
+made by `make_env`, the harness plays its `policy()` there. If not, it has `evaluate(episodes)`,
+which gives a return for each episode, and which is also called before the first update.
+
+Optional members of the config:
 
 - `aliases`, a class attribute: old or foreign key -> field;
 - `ambiguous`, a class attribute: key that is refused -> the fields to choose from;
@@ -16,6 +21,8 @@ Optional members of a trainer:
 - `group(config, seeds)`, a class method: a `TrainerGroup` that trains those seeds together;
 - `reproducible(config)`, a static method: false where the same seed can give another result;
 - `exact_resume`: false where `load_state_dict` cannot restore everything;
+- `text_samples()`: a few rows of text and numbers that show what the policy does now;
+- `export_policy(folder)`: write the trained policy as files, in a format of the trainer's choice;
 - `close()`: release threads and environments.
 """
 
@@ -37,7 +44,7 @@ class Trainer(Protocol):
         """Collect and learn once. Return metrics, with `episode_return` if an episode ended."""
 
     def policy(self) -> Policy:
-        """The current policy, for evaluation."""
+        """The current policy, for evaluation. A trainer with no environment needs none."""
 
     def state_dict(self) -> dict[str, Any]:
         """Everything needed to go on exactly: tensors, arrays, numbers, text, lists and dicts.
@@ -54,6 +61,8 @@ class TrainerGroup(Protocol):
 
     A group may also have `evaluate(episodes)`, which returns each seed's greedy episode returns
     faster than stepping `policy` would, and `exact_resume` and `close()` as a trainer does.
+    Where the trainer has `text_samples` or `export_policy`, so does the group, with `seed_index`
+    as the first argument.
     """
 
     @property

@@ -49,7 +49,8 @@ def resolve(experiment: Experiment, *, build: bool = True) -> Resolved:
     except Exception as error:
         raise _refusal(error, "cannot plan the run") from error
     if build:
-        _try_environment(trainer_class, config)
+        if has_environment(trainer_class, config):
+            _try_environment(trainer_class, config)
         _try_trainer(trainer_class, config, experiment)
     return Resolved(
         settings=config_settings(config),
@@ -59,6 +60,11 @@ def resolve(experiment: Experiment, *, build: bool = True) -> Resolved:
         stackable=hasattr(trainer_class, "group"),
         reproducible=bool(reproducible),
     )
+
+
+def has_environment(trainer_class: Any, config: Any) -> bool:
+    """Whether the harness can play the trainer's policy. Otherwise the trainer evaluates itself."""
+    return hasattr(config, "env") or hasattr(trainer_class, "make_env")
 
 
 def make_env(trainer_class: Any, config: Any) -> Any:
@@ -97,6 +103,8 @@ def _try_environment(trainer_class: Any, config: Any) -> None:
         with warnings.catch_warnings(record=True):
             close(make_env(trainer_class, config))
     except Exception as error:
+        if not hasattr(config, "env"):
+            raise _refusal(error, "cannot make the environment") from error
         import gymnasium
 
         unknown = (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv)
@@ -121,6 +129,10 @@ def _try_trainer(trainer_class: Any, config: Any, experiment: Experiment) -> Non
             failures.append(error)
             continue
         missing = [member for member in TRAINER_MEMBERS if not hasattr(trainer, member)]
+        if not has_environment(trainer_class, config):
+            missing = [member for member in missing if member != "policy"]
+            if not hasattr(trainer, "evaluate"):
+                missing.append("evaluate(episodes) or a field `env` in its Config")
         close(trainer)
         if missing:
             raise UsageError(f"{experiment.trainer} is not a trainer: add {', '.join(missing)}")

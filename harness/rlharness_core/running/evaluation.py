@@ -1,18 +1,55 @@
-"""Greedy episodes on an environment of their own, with no effect on training."""
+"""Evaluate a trainer and sample text from it, with no effect on its training."""
 
 import contextlib
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from rlharness_core.experiments.protocol import Policy
+from rlharness_core.experiments.validation import close, has_environment, make_env
+from rlharness_core.running.single_seed import SingleSeedGroup
 
 MAX_EPISODE_ENV_STEPS = 10_000
 """Ends an episode where the environment has no time limit: a greedy policy can loop for ever."""
 _EVALUATION_STREAM = 0xE7A1
+
+
+def mean_returns(
+    group: Any, trainer_class: Any, config: Any, seeds: Mapping[int, int], episodes: int
+) -> dict[int, float]:
+    """The mean return of some of a group's seeds. Both mappings are keyed by the seed's index."""
+    group_evaluates = hasattr(group, "evaluate") and not isinstance(group, SingleSeedGroup)
+    with global_random_state_kept():
+        if group_evaluates or not has_environment(trainer_class, config):
+            returns = dict(enumerate(group.evaluate(episodes)))
+        else:
+            returns = {}
+            for index, seed in seeds.items():
+                env = make_env(trainer_class, config)
+                try:
+                    returns[index] = episode_returns(group.policy(index), env, seed, episodes)
+                finally:
+                    close(env)
+    return {index: float(np.mean(np.asarray(returns[index], float))) for index in seeds}
+
+
+def text_samples(group: Any, seed_index: int) -> tuple[dict[str, str | float], ...]:
+    """What the trainer's `text_samples` gives, as plain data."""
+    with global_random_state_kept():
+        rows = list(group.text_samples(seed_index))
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise TypeError("text_samples() must return a list of dicts, such as {'response': '...'}")
+    return tuple(
+        {
+            str(name): float(cell) if isinstance(cell, Real) else str(cell)
+            for name, cell in row.items()
+        }
+        for row in rows
+    )
 
 
 def episode_returns(policy: Policy, env: Any, seed: int, episodes: int) -> list[float]:
@@ -37,6 +74,8 @@ def global_random_state_kept() -> Iterator[None]:
     torch = sys.modules.get("torch")
     python_state, numpy_state = random.getstate(), np.random.get_state()
     torch_state = torch.get_rng_state() if torch else None
+    # Asking for the GPUs' states would start CUDA, which a trainer on the CPU must not pay for.
+    cuda_states = torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else []
     try:
         yield
     finally:
@@ -44,3 +83,4 @@ def global_random_state_kept() -> Iterator[None]:
         np.random.set_state(numpy_state)
         if torch:
             torch.set_rng_state(torch_state)
+            torch.cuda.set_rng_state_all(cuda_states)

@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from rlharness_core.experiments.protocol import Policy, Trainer
+from rlharness_core.experiments.protocol import Policy
 from rlharness_core.experiments.validation import close
 
 
 class SingleSeedGroup:
     """One `Trainer` as a `TrainerGroup`. It also counts torch's optimizer steps."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self.optimizer_steps = 0
         self._hook = None
@@ -23,7 +24,7 @@ class SingleSeedGroup:
 
     @property
     def env_steps(self) -> int:
-        return self._trainer.env_steps
+        return int(self._trainer.env_steps)
 
     @property
     def exact_resume(self) -> bool:
@@ -33,10 +34,21 @@ class SingleSeedGroup:
         return [self._trainer.update()]
 
     def policy(self, seed_index: int) -> Policy:
-        return self._trainer.policy()
+        policy: Policy = self._trainer.policy()
+        return policy
+
+    def evaluate(self, episodes: int) -> list[Any]:
+        return [self._trainer.evaluate(episodes)]
+
+    def text_samples(self, seed_index: int) -> Any:
+        return self._trainer.text_samples()
+
+    def export_policy(self, seed_index: int, folder: Path) -> None:
+        self._trainer.export_policy(folder)
 
     def state_dict(self, seed_index: int) -> dict[str, Any]:
-        return self._trainer.state_dict()
+        state: dict[str, Any] = self._trainer.state_dict()
+        return state
 
     def load_state_dict(self, seed_index: int, state: dict[str, Any]) -> None:
         self._trainer.load_state_dict(state)

@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from rlharness_core.experiments.configs import build_config, import_object, one_line
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.protocol import TrainerGroup
-from rlharness_core.experiments.validation import close, make_env
+from rlharness_core.experiments.validation import close, has_environment
 from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
@@ -22,7 +20,9 @@ from rlharness_core.records.histories import (
 )
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running import checkpoints
-from rlharness_core.running.evaluation import episode_returns, global_random_state_kept
+from rlharness_core.running.evaluation import (
+    mean_returns,
+)
 from rlharness_core.running.loaded_modules import Source, refuse_edits
 from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.metric_log import MetricLog
@@ -85,6 +85,10 @@ class _Training:
 
     def run(self) -> None:
         group = self._build()
+        if not self._starts[0].checkpoint and not has_environment(
+            self._trainer_class, self._config
+        ):
+            self._evaluate()
         checkpointed = reported = time.monotonic()
         interval = self._experiment.checkpoint_every_seconds
         updates = run_updates(group, self._config.total_env_steps)
@@ -179,23 +183,11 @@ class _Training:
         episodes = self._experiment.eval_episodes
         if not episodes or not self._live:
             return {}
-        with global_random_state_kept():
-            if hasattr(self.group, "evaluate"):
-                returns = dict(enumerate(self.group.evaluate(episodes)))
-            else:
-                returns = {index: self._play(index, episodes) for index in self._live}
-        means = {index: float(np.mean(np.asarray(returns[index], float))) for index in self._live}
+        seeds = {index: self._starts[index].seed for index in self._live}
+        means = mean_returns(self.group, self._trainer_class, self._config, seeds, episodes)
         for index, log in self._live.items():
             log.add(self._env_steps, {EVAL_RETURN: means[index]})
         return means
-
-    def _play(self, index: int, episodes: int) -> list[float]:
-        env = make_env(self._trainer_class, self._config)
-        try:
-            policy = self.group.policy(index)
-            return episode_returns(policy, env, self._starts[index].seed, episodes)
-        finally:
-            close(env)
 
     def _finish(self) -> None:
         self._retire_diverged(list(self._live))

@@ -2,10 +2,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.records.histories import ENV_STEPS_PER_SECOND, unpack_curves
 from rlharness_core.records.snapshot import Snapshot, read_snapshot
+from rlharness_core.running.evaluation import global_random_state_kept
 from rlharness_core.running.training import TrainJob, train
 
 
@@ -46,3 +48,17 @@ def test_our_trainers_go_on_alone_from_a_groups_checkpoint_exactly(preset, seeds
     assert end.status == "finished"
     assert outcome(resumed[-1][0]) == outcome(end)
     assert resumed[-1][0].optimizer_steps == end.optimizer_steps
+
+
+def test_an_evaluation_puts_back_the_generators_of_the_gpus_in_use(monkeypatch):
+    """No GPU is needed: torch's own functions run on CPU generators in the place of CUDA's."""
+    generators = (torch.Generator().manual_seed(1), torch.Generator().manual_seed(2))
+    before = [generator.get_state() for generator in generators]
+    monkeypatch.setattr(torch.cuda, "default_generators", generators)
+    monkeypatch.setattr(torch.cuda, "_initialized", True)
+    monkeypatch.setattr(torch.cuda.random, "device_count", lambda: 2)
+
+    with global_random_state_kept():
+        torch.rand(3, generator=generators[1])
+
+    torch.testing.assert_close([generator.get_state() for generator in generators], before)
