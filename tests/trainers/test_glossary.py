@@ -7,6 +7,7 @@ from rlharness_core.running.checkpoints import dump_checkpoint
 from rlharness_trainers.pg import PG, PGConfig
 from rlharness_trainers.ppo import PPO, PPOConfig
 from tests.support import CHECKOUT
+from tests.trainers import lm_support
 
 
 def test_the_glossary_is_complete(tmp_path):
@@ -15,7 +16,8 @@ def test_the_glossary_is_complete(tmp_path):
     checkpoint.write_bytes(dump_checkpoint(PPO(PPOConfig(**small), 0).state_dict()))
     ppo = PPO(PPOConfig(**small, initial_checkpoint=str(checkpoint), kl_penalty=0.1), 0)
     pg = PG(PGConfig(mode="offline"), 0)
-    logged = {EVAL_RETURN, ENV_STEPS_PER_SECOND, *ppo.update(), *pg.update()}
+    lm = lm_support.trainer()
+    logged = {EVAL_RETURN, ENV_STEPS_PER_SECOND, *ppo.update(), *pg.update(), *lm.update()}
     pg.close()
 
     page = (CHECKOUT / "docs" / "metrics.md").read_text("utf-8")

@@ -1,9 +1,11 @@
 """Find the user's own classes and functions from the text of a config."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 
@@ -28,3 +30,17 @@ def import_callable(path: str, key: str) -> Any:
     if not callable(found):
         raise ValueError(f"{key}: {path!r} is not a class or a function")
     return found
+
+
+def is_import_path(text: str) -> bool:
+    """Whether a setting is `module:name`, and not the name of a file, a folder or a model."""
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", text)) and not Path(text).exists()
+
+
+def call_users(path: str, key: str) -> Any:
+    """What the function at `module:name` returns when it is called without arguments."""
+    function = import_callable(path, key)
+    try:
+        return function()
+    except Exception as error:
+        raise ValueError(f"{key}: {path}() failed ({type(error).__name__}: {error})") from error

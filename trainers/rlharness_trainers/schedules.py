@@ -19,6 +19,9 @@ BUILT_IN: dict[str, Schedule] = {
     "cosine": lambda progress: (1.0 + math.cos(math.pi * progress)) / 2,
 }
 
+PROGRESS_GRID = [index / 1000 for index in range(1000)]
+"""Where a user's schedule is tried before a run whose updates fall wherever episodes end."""
+
 
 def find_schedule(name: str, key: str = "schedule") -> Schedule:
     """A built-in schedule, or the user's function at `module:function`."""
@@ -47,6 +50,13 @@ def check_schedule(name: str, key: str, progresses: Iterable[float]) -> None:
                 f"{key}: {name} gives {factor:.4g} at progress {progress:.4g}; "
                 "a schedule must be finite and never negative as progress goes from 0 to 1"
             )
+
+
+def factor_at_env_step(name: str, key: str, env_steps: int, total_env_steps: int) -> float:
+    """A schedule's factor. Progress stays below 1, even for episodes past the budget."""
+    progress = min(env_steps, total_env_steps - 1) / total_env_steps
+    check_schedule(name, key, [progress])
+    return find_schedule(name)(progress)
 
 
 def adapted_kl_penalty(coefficients: Array, kl: Array, *, target: float, share: float) -> Array:

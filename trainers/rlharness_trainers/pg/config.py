@@ -6,10 +6,7 @@ from typing import ClassVar, Literal
 from rlharness_trainers import config_rules as rules
 from rlharness_trainers.envs.making import EnvConfig
 from rlharness_trainers.pg.samplers import find_sampler
-from rlharness_trainers.schedules import check_schedule, find_schedule
-
-# Updates fall wherever episodes end, so a user's schedule is tried on a grid, and again when used.
-_SCHEDULE_GRID = [index / 1000 for index in range(1000)]
+from rlharness_trainers.schedules import PROGRESS_GRID, check_schedule, find_schedule
 
 _RULES = {
     rules.AT_LEAST_ONE: "total_env_steps actor_threads batch_episodes",
@@ -61,7 +58,7 @@ class PGConfig(EnvConfig):
                 f"({self.batch_episodes}), so a batch could never fill; "
                 "raise max_episodes or lower batch_episodes"
             )
-        check_schedule(self.learning_rate_schedule, "learning_rate_schedule", _SCHEDULE_GRID)
+        check_schedule(self.learning_rate_schedule, "learning_rate_schedule", PROGRESS_GRID)
         find_sampler(self.sampler)
 
     def plan(self) -> dict[str, float | str]:

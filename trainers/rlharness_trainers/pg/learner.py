@@ -17,7 +17,7 @@ from rlharness_trainers.pg.buffer import Batch, EpisodeBuffer
 from rlharness_trainers.pg.config import PGConfig
 from rlharness_trainers.pg.episodes import Episode
 from rlharness_trainers.pg.samplers import make_sampler
-from rlharness_trainers.schedules import check_schedule, find_schedule
+from rlharness_trainers.schedules import factor_at_env_step
 from rlharness_trainers.streams import restore_stream, stream, stream_state
 
 
@@ -98,11 +98,13 @@ class Learner:
         return torch.cat(returns)
 
     def _set_learning_rates(self) -> tuple[float, float]:
-        """Follow the schedule. Progress stays below 1, even for episodes past the budget."""
         config = self.config
-        progress = min(self.env_steps, config.total_env_steps - 1) / config.total_env_steps
-        check_schedule(config.learning_rate_schedule, "learning_rate_schedule", [progress])
-        factor = find_schedule(config.learning_rate_schedule)(progress)
+        factor = factor_at_env_step(
+            config.learning_rate_schedule,
+            "learning_rate_schedule",
+            self.env_steps,
+            config.total_env_steps,
+        )
         rates = config.learning_rate * factor, config.critic_learning_rate * factor
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate

@@ -9,6 +9,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import nn
 
+from rlharness_trainers.devices import TorchStream, check_device
 from rlharness_trainers.imports import import_callable
 from rlharness_trainers.ppo.actions import ActionHead
 from rlharness_trainers.ppo.config import PPOConfig
@@ -37,14 +38,6 @@ class ActorCritic(nn.Module):
             self.add_module(role, network.module)
 
 
-def check_device(device: str) -> None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0][:120]
-        raise ValueError(f"device {device!r} cannot be used ({reason}); try cpu") from error
-
-
 def _build(
     config: PPOConfig,
     role: str,
@@ -65,7 +58,9 @@ def _build(
         space = spaces.flatten_space(space)
     log_std = np.full(log_std_size, config.initial_log_std, dtype=np.float32)
     modules = [
-        SeedModule(make, space, log_std, derived_seeds(seed, purpose, 1)[0])
+        SeedModule(
+            make, space, log_std, TorchStream(derived_seeds(seed, purpose, 1)[0], config.device)
+        )
         for make, seed in zip(makers, seeds, strict=True)
     ]
     return ModuleNetwork(config, modules)

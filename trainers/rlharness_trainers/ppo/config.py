@@ -88,9 +88,7 @@ class PPOConfig(EnvConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for critic_key, actor_key in _CRITIC_FOLLOWS.items():
-            if getattr(self, critic_key) is None:
-                object.__setattr__(self, critic_key, getattr(self, actor_key))
+        rules.critic_follows_actor(self)
         rules.check_values(self, _RULES)
         self._check_combinations()
         for key in ("learning_rate_schedule", "clip_range_schedule", "entropy_schedule"):
@@ -154,12 +152,6 @@ class PPOConfig(EnvConfig):
                     f"of {self.rollout_size} env steps"
                 )
 
-
-_CRITIC_FOLLOWS = {
-    "critic_epochs": "actor_epochs",
-    "critic_minibatch_size": "minibatch_size",
-    "critic_learning_rate": "learning_rate",
-}
 
 _RULES = {
     rules.AT_LEAST_ONE: "total_env_steps num_envs rollout_steps actor_epochs critic_epochs "

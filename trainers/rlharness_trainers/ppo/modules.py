@@ -5,8 +5,7 @@ layers would make a seed's result depend on its group.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,11 @@ from gymnasium import Space, spaces
 from torch import nn
 
 from rlharness_trainers.arrays import Array, Flags
+from rlharness_trainers.devices import TorchStream
 from rlharness_trainers.ppo.config import PPOConfig
 from rlharness_trainers.ppo.objectives import Objective
+
+_STREAM_KEYS = {"cpu": "torch_stream", "device": "device_stream"}
 
 
 def sequential(layers: Sequence[Array], activation: str) -> nn.Module:
@@ -45,33 +47,27 @@ class SeedModule(nn.Module):
     """One seed's layers and log σ, with its own torch random stream, which dropout draws on."""
 
     def __init__(
-        self, make_layers: Callable[[], nn.Module], space: Space[Any], log_std: Array, seed: int
+        self,
+        make_layers: Callable[[], nn.Module],
+        space: Space[Any],
+        log_std: Array,
+        stream: TorchStream,
     ) -> None:
         super().__init__()
         self.space = space
-        self.random_state = torch.Generator().manual_seed(seed).get_state()
-        with self._own_stream():
+        self.stream = stream
+        with self.stream.in_use():
             self.layers = make_layers()
         self.log_std = nn.Parameter(torch.tensor(log_std)) if log_std.size else None
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """Outputs [n, k] for flat observations [n, d]."""
-        with self._own_stream():
+        with self.stream.in_use():
             outputs: torch.Tensor = self.layers(unflattened(self.space, rows))
         outputs = outputs.reshape(len(rows), -1).float()
         if self.log_std is not None:
             outputs = torch.cat((outputs, self.log_std.expand(len(rows), -1)), dim=1)
         return outputs
-
-    @contextmanager
-    def _own_stream(self) -> Iterator[None]:
-        outer = torch.get_rng_state()
-        torch.set_rng_state(self.random_state)
-        try:
-            yield
-        finally:
-            self.random_state = torch.get_rng_state()
-            torch.set_rng_state(outer)
 
 
 class ModulePredictor:
@@ -110,7 +106,7 @@ class ModuleNetwork(ModulePredictor):
         self, objective: Objective, observations: Array, columns: Sequence[Array]
     ) -> dict[str, Array]:
         self._buffers_before = [[one.clone() for one in m.buffers()] for m in self._modules]
-        self._streams_before = [module.random_state for module in self._modules]
+        self._streams_before = [module.stream.states for module in self._modules]
         self._optimizer.zero_grad()
         metrics = []
         with torch.enable_grad():
@@ -145,11 +141,15 @@ class ModuleNetwork(ModulePredictor):
             for name, parameter in module.named_parameters()
             if self._optimizer.state.get(parameter)
         }
-        return {"adam": adam, "torch_stream": _array(module.random_state)}
+        streams = {_STREAM_KEYS[kind]: _array(one) for kind, one in module.stream.states.items()}
+        return {"adam": adam, **streams}
 
     def load_learning_state(self, seed_index: int, state: dict[str, Any]) -> None:
         module = self._modules[seed_index]
-        module.random_state = torch.tensor(state["torch_stream"])
+        saved = {
+            kind: torch.tensor(state[key]) for kind, key in _STREAM_KEYS.items() if key in state
+        }
+        module.stream.states = module.stream.states | saved
         for name, parameter in module.named_parameters():
             self._optimizer.state[parameter] = {
                 key: torch.tensor(value, device="cpu" if key == "step" else self._device)
@@ -160,7 +160,7 @@ class ModuleNetwork(ModulePredictor):
         """Leave a seed that has stopped early as it would be had no other seed gone on."""
         module = self._modules[index]
         module.zero_grad()
-        module.random_state = self._streams_before[index]
+        module.stream.states = self._streams_before[index]
         for buffer, before in zip(module.buffers(), self._buffers_before[index], strict=True):
             buffer.copy_(before)
 

@@ -1,0 +1,1 @@
+"""The tasks of the presets: their prompts, rewards and models."""
