@@ -32,6 +32,7 @@ CASES = {
     "ppo-hopper": Case("0-2", None, "2,410 on v3", "2,383 ± 272 on v4"),
     "pg-cartpole": Case("0-9", 475),
     "pg-cartpole-offline": Case("0-9", 475),
+    "lm-ppo-walks": Case("0-7", 0.9),
 }
 COLUMNS = (
     "preset",
@@ -49,7 +50,8 @@ COLUMNS = (
 
 
 def number(value: float) -> str:
-    return f"{value:,.1f}".removesuffix(".0").replace("-", "−")
+    text = f"{value:.3f}" if abs(value) < 10 else f"{value:,.1f}".removesuffix(".0")
+    return text.replace("-", "−")
 
 
 def markdown_row(cells: Sequence[str]) -> str:
@@ -88,7 +90,7 @@ def main() -> int:
         all_met &= met
         budget = f"{result.config['total_env_steps']:,}"
         cpu_seconds = sum(run.cpu_seconds for run in result.runs) / len(result.runs)
-        about = [f"`{preset}`", result.config["env"], budget, case.seeds]
+        about = [f"`{preset}`", result.config.get("env", ""), budget, case.seeds]
         row = [*about, *cells, f"{cpu_seconds:.0f}", case.rl_zoo, case.cleanrl]
         print(markdown_row(row), flush=True)
     return 0 if all_met else 1

@@ -1,7 +1,7 @@
 """The corpus as data: what is trained, and the edits that are made to it."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -39,6 +39,7 @@ SUBJECTS = {
     "ppo-cartpole": _ours("cartpole.toml", experiment="cartpole.toml"),
     "ppo-pendulum": _ours("pendulum.toml", experiment="pendulum.toml"),
     "ppo-resumed": _ours("cartpole.toml", "--resumed"),
+    "lm-ppo-walks": replace(_ours("walks.toml", experiment="walks.toml"), library="our lm-ppo"),
     "sb3-ppo-cartpole": _sb3("PPO", "ppo_cartpole"),
     "sb3-ppo-pendulum": _sb3("PPO", "ppo_pendulum"),
     "sb3-a2c": _sb3("A2C", "a2c_cartpole"),

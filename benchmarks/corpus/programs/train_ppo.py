@@ -1,4 +1,7 @@
-"""Our PPO as a plain script. With `--resumed` it stays close to a checkpoint, and is restarted."""
+"""Our PPO or lm-ppo as a plain script.
+
+With `--resumed`, PPO stays close to a checkpoint, and is restarted halfway.
+"""
 
 import argparse
 import tomllib
@@ -7,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from rlharness_trainers.ppo import PPO, PPOConfig
+from rlharness_trainers.lm_ppo import LMPPO
+from rlharness_trainers.ppo import PPO
 
 
-def train(trainer: PPO, env_steps: int) -> PPO:
+def train(trainer: PPO | LMPPO, env_steps: int) -> PPO | LMPPO:
     while trainer.env_steps < env_steps:
         trainer.update()
     return trainer
@@ -18,9 +22,10 @@ def train(trainer: PPO, env_steps: int) -> PPO:
 
 def main(experiment: Path, seed: int, out: Path, resumed: bool) -> None:
     settings = tomllib.loads(experiment.read_text())
-    del settings["trainer"], settings["seeds"]
-    config = PPOConfig(**settings)
-    trainer = PPO(config, seed)
+    del settings["seeds"]
+    trainer_class = {"ppo": PPO, "lm-ppo": LMPPO}[settings.pop("trainer")]
+    config = trainer_class.Config(**settings)
+    trainer = trainer_class(config, seed)
     if resumed:
         state = trainer.state_dict()
         model = {key: state[key] for key in state.keys() - {"learners", "collector"}}
