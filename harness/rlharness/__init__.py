@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from rlharness._api.check import check as check
     from rlharness._api.check_all import check_all as check_all
     from rlharness._api.compare import compare as compare
+    from rlharness._api.delete_runs import delete_runs as delete_runs
     from rlharness._api.demo import demo as demo
     from rlharness._api.import_runs import import_runs as import_runs
     from rlharness._api.list_runs import list_runs as list_runs
+    from rlharness._api.load_runs import load_runs as load_runs
     from rlharness._api.report import report as report
     from rlharness._api.reproduce import reproduce as reproduce
     from rlharness._api.resume import resume as resume
@@ -27,9 +29,11 @@ __all__ = [
     "check",
     "check_all",
     "compare",
+    "delete_runs",
     "demo",
     "import_runs",
     "list_runs",
+    "load_runs",
     "report",
     "reproduce",
     "resume",

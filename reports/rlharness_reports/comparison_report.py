@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from rlharness_core.records.text import count, listed
+from rlharness_core.stats.across_tasks import AcrossTasks, TaskScores
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.decision import overall
-from rlharness_reports.learning_section import badge, learning_section
+from rlharness_reports.learning_section import badge, differences_table, learning_section
 from rlharness_reports.numbers import numbers_table
 from rlharness_reports.origins import differences_section
 from rlharness_reports.page import Block, Bullets, Code, Heading, Mono, Page, Text, Verdict
+from rlharness_reports.tasks_section import paper_tables
 from rlharness_reports.wording import prose, sentence
 
 _OUTCOMES = {
@@ -20,7 +22,13 @@ _OUTCOMES = {
 }
 
 
-def comparison_page(comparisons: Sequence[Comparison], *, command: str = "") -> Page:
+def comparison_page(
+    comparisons: Sequence[Comparison],
+    *,
+    command: str = "",
+    tasks: Sequence[TaskScores] | None = None,
+    across: AcrossTasks | None = None,
+) -> Page:
     """The comparisons share their base and metric. `command` is what repeats them."""
     base, candidates = comparisons[0].base, [comparison.candidate for comparison in comparisons]
     blocks: list[Block] = []
@@ -36,13 +44,18 @@ def comparison_page(comparisons: Sequence[Comparison], *, command: str = "") -> 
     elif comparisons[0].advice:
         blocks.append(Text(prose(comparisons[0].advice)))
     blocks += [Code(comparison.output) for comparison in comparisons if comparison.output]
-    learning, numbers = learning_section(comparisons)
+    learning, numbers = learning_section(comparisons, tasks, across)
     blocks += [*learning, *differences_section([base, *candidates])]
     if command:
         blocks += [Heading("Repeat it"), Code(command, "sh")]
     verdict = _verdict(comparisons)
     title = f"{verdict.word.lower()}: {listed([c.name for c in candidates])} against {base.name}"
-    return Page(title, verdict, blocks, numbers_table(numbers))
+    tables = []
+    if tasks:
+        names = [group.name for group in (base, *candidates)]
+        tables = paper_tables(names, tasks, comparisons[0].metric, across)
+        tables.append(differences_table(comparisons))
+    return Page(title, verdict, blocks, numbers_table(numbers), tables)
 
 
 def _verdict(comparisons: Sequence[Comparison]) -> Verdict:

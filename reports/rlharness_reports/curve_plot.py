@@ -60,6 +60,7 @@ def curve_figure(
         draw,
         caption=" ".join(notes),
         height_inches=(3.5 if headline else 2.8) + 0.2 * max(0, len(series) - 2),
+        for_paper=headline,
     )
 
 

@@ -1,34 +1,41 @@
-"""The report of one group of runs, which describes them and judges nothing."""
+"""The report of one name or path, which describes its runs and judges nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
-from rlharness_core.records.text import count, interval_text, number
-from rlharness_core.stats.curves import area_under_curve, final_return, finite_part
-from rlharness_core.stats.metrics import choose_metric, shared_metrics
+from rlharness_core.records.text import count, estimate_text, interval_text, number
+from rlharness_core.stats.across_tasks import (
+    AcrossTasks,
+    References,
+    TaskScores,
+    across_tasks,
+    score_tasks,
+)
+from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.stats.frames import score_records
+from rlharness_core.stats.metrics import choose_metric, is_lower_better, shared_metrics, spelled_as
+from rlharness_core.stats.variants import split_variants, with_success_rates
+from rlharness_reports import tasks_section
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.learning_section import MOST_DRAWN_ENVS
-from rlharness_reports.metrics_section import finals_of, metrics_section
+from rlharness_reports.metrics_section import metrics_section
 from rlharness_reports.numbers import Number, numbers_table
-from rlharness_reports.origins import origin_section
+from rlharness_reports.origins import differences_section, origin_section
 from rlharness_reports.page import (
     Badge,
     Block,
-    Bullets,
     Cell,
     Code,
-    Details,
     Heading,
     Mono,
     Page,
     Table,
-    Text,
     Verdict,
+    folded_if_long,
 )
-from rlharness_reports.series import Panel, broke, curve_numbers, has_values, panels, series_of
+from rlharness_reports.series import broke, curve_numbers, panels, series_of
 
-_MOST_UNFOLDED_RUNS = 12
 _STATUS_WORDS = {
     "diverged": "diverged",
     "failed": "crashed",
@@ -37,109 +44,141 @@ _STATUS_WORDS = {
 }
 
 
-def group_page(group: RunGroup, *, metric: str | None = None, command: str = "") -> Page:
+def group_page(
+    group: RunGroup,
+    *,
+    metric: str | None = None,
+    command: str = "",
+    lower_is_better: bool | None = None,
+    references: References | None = None,
+) -> Page:
     """`metric` leads the page: by default the return, or else the first one that was logged."""
-    logged = shared_metrics([group])
-    if metric is None:
-        metric = next((m for m in (EPISODE_RETURN, EVAL_RETURN, *logged) if m in logged), "")
-    else:
-        metric = choose_metric([group], metric)
-    by_env = panels([group], metric)
+    group, metric = _with_lead_metric(group, metric)
+    groups = split_variants([group])
+    names = [one.name for one in groups]
+    lower = bool(is_lower_better(metric)) if lower_is_better is None else lower_is_better
+    tasks = score_tasks(groups, metric, lower)
+    across = across_tasks(names, tasks, metric, lower, references)
+    by_env = panels(groups, metric)
+    series = {panel.env: series_of(panel, metric) for panel in by_env}
+    numbers = list(_score_numbers(names, tasks, metric))
+    numbers += [n for env, own in series.items() for n in curve_numbers(env, metric, own)]
+
     blocks: list[Block] = []
-    numbers = [number for run in group.runs for number in _run_numbers(group, run, metric)]
-    results = [_result(panel, metric) for panel in by_env] if metric else []
-    if len(results) > 1:
-        blocks.append(Bullets(results))
-    figures: list[Block] = []
-    for panel in by_env:
-        series = series_of(panel, metric)
-        numbers += curve_numbers(panel.env, metric, series)
-        if series and len(figures) < MOST_DRAWN_ENVS:
-            figures.append(curve_figure(panel.env, metric, series, headline=True))
-    if figures:
-        blocks += [Heading("Learning"), *figures]
-    if len(by_env) > MOST_DRAWN_ENVS:
-        blocks.append(Text(f"The figures show the first {MOST_DRAWN_ENVS} environments.", True))
-    blocks += _runs(group, metric, several_envs=len(by_env) > 1)
+    if len(groups) > 1 or len(by_env) > 1:
+        blocks += tasks_section.found_section(groups)
+    if across:
+        blocks += tasks_section.across_tasks_section(across)
+        numbers += tasks_section.across_tasks_numbers(across)
+    if tasks and (len(groups) > 1 or len(by_env) > 1):
+        blocks += tasks_section.each_task_section(names, tasks, metric, series)
+    if any(series.values()) and len(series) <= MOST_DRAWN_ENVS:
+        blocks.append(Heading("Learning"))
+        blocks += [curve_figure(e, metric, own, headline=True) for e, own in series.items() if own]
+    blocks += _runs(groups, tasks, metric)
     if metric:
-        metric_blocks, metric_numbers = metrics_section(by_env, metric)
+        metric_blocks, metric_numbers = metrics_section(by_env, metric, tasks)
         blocks, numbers = blocks + metric_blocks, numbers + metric_numbers
-    blocks += origin_section(group)
+    blocks += differences_section(groups) if len(groups) > 1 else origin_section(group)
     if command:
         blocks += [Heading("Repeat it"), Code(command, "sh")]
-    return Page(group.name, _lead(group, metric, by_env, results), blocks, numbers_table(numbers))
+    lead = _lead(group, metric, _result(group, len(groups), tasks, across, metric), len(groups) > 1)
+    tables = tasks_section.paper_tables(names, tasks, metric, across)
+    return Page(group.name, lead, blocks, numbers_table(numbers), tables)
+
+
+def _with_lead_metric(group: RunGroup, metric: str | None) -> tuple[RunGroup, str]:
+    if metric is not None:
+        metric = choose_metric([group], metric)
+        return spelled_as(group, metric), metric
+    logged = shared_metrics([group])
+    metric = next((m for m in (EPISODE_RETURN, EVAL_RETURN, *logged) if m in logged), "")
+    (group,), metric = with_success_rates([group], metric)
+    return group, metric
 
 
 def _status(run: RunHistory, metric: str) -> str:
     return "diverged" if run.status == "finished" and broke(run, metric) else run.status
 
 
-def _lead(group: RunGroup, metric: str, by_env: list[Panel], results: list[str]) -> Verdict:
-    total = count(len(group.runs), "run")
-    text = f"{total} in {count(len(by_env), 'environment')}."
-    if len(results) < 2:
-        text = results[0] if results else "No metric was logged."
+def _lead(group: RunGroup, metric: str, text: str, has_variants: bool) -> Verdict:
     statuses = Counter(_status(run, metric) for run in group.runs)
     troubles = [f"{statuses[s]} {words}" for s, words in _STATUS_WORDS.items() if statuses[s]]
     if troubles:
-        text += f" Of {total}: {', '.join(troubles)}."
-    context = "One group is described, not judged. To get a verdict, name a base before it."
+        text += f" Of {count(len(group.runs), 'run')}: {', '.join(troubles)}."
+    how = "name a base with --base-variant" if has_variants else "name a base before it"
+    context = f"The runs are described, not judged. To get a verdict, {how}."
     return Verdict(group.name, text, "unsure" if troubles or not metric else "neutral", context)
 
 
-def _result(panel: Panel, metric: str) -> str:
-    where = f" in {panel.env}" if panel.env else ""
-    finals = finals_of(panel, [metric])[metric][0]
-    if finals.mean is None:
-        return f"No run{where} has a final {metric}."
-    runs = len(panel.groups[0].runs) - finals.left_out
-    text = f"Final {metric}{where} is {number(finals.mean.value)}"
-    which = count(runs, "run")
-    if finals.left_out:
-        which += f", leaving out {finals.left_out}"
-    if runs == 1:
+def _result(
+    group: RunGroup,
+    variants: int,
+    tasks: Sequence[TaskScores],
+    across: AcrossTasks | None,
+    metric: str,
+) -> str:
+    if not tasks:
+        return f"No run has a final {metric}." if metric else "No metric was logged."
+    if variants > 1 or len(tasks) > 1:
+        of = f" of {count(variants, 'variant')}" if variants > 1 else ""
+        text = f"{count(len(group.runs), 'run')}{of} on {count(len(tasks), 'task')}."
+        if across and variants == 1:
+            found = estimate_text(across.aggregates[0]["interquartile_mean"])
+            text += f" The interquartile mean of their normalised final values is {found}."
+        return text
+    (own,) = filter(None, tasks[0].groups)
+    mean, where = mean_interval(own.final), f" in {tasks[0].env}" if tasks[0].env else ""
+    text, which = f"Final {metric}{where} is {number(mean.value)}", count(own.final.size, "run")
+    if any(own.collapsed):
+        which += f", with {sum(own.collapsed)} scored as a collapse"
+    if own.final.size == 1:
         return f"{text}, in {which}."
-    return f"{text} (95% interval {interval_text(*finals.mean[1:])}), the mean of {which}."
-
-
-def _scores(run: RunHistory, metric: str) -> tuple[float | None, float | None]:
-    """The run's final value and area, over its own length."""
-    if not has_values(run, metric) or broke(run, metric):
-        return None, None
-    curve = finite_part(run.curves[metric])
-    return final_return(curve), area_under_curve(curve, None, curve.env_steps[0])
+    return f"{text} (95% interval {interval_text(mean.low, mean.high)}), the mean of {which}."
 
 
 def _env_steps(run: RunHistory) -> int:
     return max((int(curve.env_steps.max(initial=0)) for curve in run.curves.values()), default=0)
 
 
-def _runs(group: RunGroup, metric: str, *, several_envs: bool) -> Iterator[Block]:
+def _runs(groups: Sequence[RunGroup], tasks: Sequence[TaskScores], metric: str) -> Iterator[Block]:
+    # A run that is scored before it ends is a copy, which shares the original's curves.
+    scores = {
+        (id(run.curves), criterion): float(score)
+        for task in tasks
+        for own in filter(None, task.groups)
+        for criterion, values in own.by_criterion.items()
+        for run, score in zip(own.runs, values, strict=True)
+    }
     records: list[dict[str, Cell]] = []
-    for run in group.runs:
-        status, (final, area) = _status(run, metric), _scores(run, metric)
+    for run in (run for group in groups for run in group.runs):
+        status = _status(run, metric)
         badge = Badge(status, "fail" if broke(run, metric) else "unsure")
         records.append(
             {
                 "Run": Mono(run.label),
-                "Environment": run.env if several_envs else None,
+                "Variant": run.variant if len(groups) > 1 else None,
+                "Task": run.env if len(tasks) > 1 else None,
                 "Seed": None if run.seed is None else str(run.seed),
                 "Status": status if status == "finished" else badge,
                 "Env steps": _env_steps(run),
-                "Final value": final,
-                "Area": area,
+                "Final value": scores.get((id(run.curves), "final")),
+                "Area": scores.get((id(run.curves), "area")),
                 "Run id": Mono(run.run_id) if run.run_id else None,
             }
         )
     columns = [name for name in records[0] if any(row[name] is not None for row in records)]
-    table = Table(columns, [[row[name] for name in columns] for row in records])
     yield Heading("Runs")
-    many = len(records) > _MOST_UNFOLDED_RUNS
-    yield Details(f"All {count(len(records), 'run')}", [table]) if many else table
+    table = Table(columns, [[row[name] for name in columns] for row in records])
+    yield folded_if_long(f"All {count(len(records), 'run')}", table)
 
 
-def _run_numbers(group: RunGroup, run: RunHistory, metric: str) -> Iterator[Number]:
-    collapsed = "collapsed" if broke(run, metric) else None
-    for criterion, score in zip(("final", "area"), _scores(run, metric), strict=True):
-        place = (group.name, run.env, metric, criterion, run.label, _env_steps(run))
-        yield Number("score", *place, value=score, verdict=collapsed)
+def _score_numbers(
+    variants: Sequence[str], tasks: Sequence[TaskScores], metric: str
+) -> Iterator[Number]:
+    for record in score_records(variants, tasks, metric):
+        keys = ("variant", "env", "metric", "criterion", "run", "env_steps")
+        verdict = "collapsed" if record["collapsed"] else None
+        yield Number("score", *(record[k] for k in keys))._replace(
+            value=record["score"], verdict=verdict
+        )

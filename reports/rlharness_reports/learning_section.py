@@ -1,10 +1,13 @@
 """The evidence of comparisons with one base: curves, differences and scores."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rlharness_core.records.text import count, estimate_text, interval_text, number
 from rlharness_core.records.verdicts import PASSING
+from rlharness_core.stats.across_tasks import AcrossTasks, TaskScores, score_tasks
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, Criterion, SideSummary
+from rlharness_reports import tasks_section
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.metrics_section import metrics_section
 from rlharness_reports.numbers import Number
@@ -17,8 +20,10 @@ from rlharness_reports.page import (
     Heading,
     Inline,
     Mono,
+    PaperTable,
     Table,
     Text,
+    folded_if_long,
     tone_of,
 )
 from rlharness_reports.plots import COLOURS
@@ -26,7 +31,8 @@ from rlharness_reports.score_plots import Judged, difference_figure, seeds_figur
 from rlharness_reports.series import Panel, curve_numbers, panels, series_of
 from rlharness_reports.wording import prose, sentence
 
-MOST_DRAWN_ENVS = 12
+MOST_DRAWN_ENVS = 4
+_MOST_NOTES = 6
 _FIRST_DRAWN = ("regressed", "inconclusive", "better", "no-worse")
 _HOW_TO_READ = (
     "Differences are the candidate's mean minus the base's. The final value is the mean over the "
@@ -34,18 +40,31 @@ _HOW_TO_READ = (
     "the one-sided bounds that decide the verdict, and allow for a collapse that no seed has shown "
     "yet. The probability of improvement is that a seed of the candidate beats one of the base."
 )
+_HOW_TO_READ_WELCH = (
+    "Differences are the candidate's mean final value minus the base's, where the final value is "
+    "the mean over the last tenth of the steps. The intervals are Welch's, widened so that all of "
+    "them hold together at 95%. Each p is two-sided, and is not corrected for the other tests."
+)
 
 
 def badge(verdict: str) -> Badge:
     return Badge(verdict, tone_of(verdict, verdict in PASSING["no-worse"]))
 
 
-def learning_section(comparisons: Sequence[Comparison]) -> tuple[list[Block], list[Number]]:
+def learning_section(
+    comparisons: Sequence[Comparison],
+    tasks: Sequence[TaskScores] | None = None,
+    across: AcrossTasks | None = None,
+) -> tuple[list[Block], list[Number]]:
+    """`tasks` and `across` are all groups' scores, where the caller has them already."""
     first = comparisons[0]
     notes = dict.fromkeys(note for comparison in comparisons for note in comparison.notes)
     blocks: list[Block] = []
     if notes:
-        blocks.append(Bullets([prose(sentence(note, capital=False)) for note in notes]))
+        bullets = Bullets([prose(sentence(note, capital=False)) for note in notes])
+        blocks.append(
+            Details(f"{len(notes)} notes", [bullets]) if len(notes) > _MOST_NOTES else bullets
+        )
     numbers = [number for comparison in comparisons for number in _numbers(comparison)]
     judged = [
         Judged(position, comparison.candidate.name, row)
@@ -62,30 +81,57 @@ def learning_section(comparisons: Sequence[Comparison]) -> tuple[list[Block], li
     shown = [panel for panel in panels(groups, first.metric) if panel.env in by_env]
     drawn = _most_telling(shown, by_env)
 
+    curves = {panel.env: series_of(panel, first.metric) for panel in shown}
+    if tasks is None:
+        tasks = score_tasks(groups, first.metric, first.lower_is_better, first.accepted_loss)
+    blocks += tasks_section.found_section(groups)
+    if across:
+        blocks += tasks_section.across_tasks_section(across)
+        numbers += tasks_section.across_tasks_numbers(across)
+    if len(tasks) > 1:
+        blocks += tasks_section.each_task_section(
+            [g.name for g in groups], tasks, first.metric, curves
+        )
+
     blocks.append(Heading("Learning"))
     for panel in shown:
-        series, rows = series_of(panel, first.metric), by_env[panel.env]
+        series, rows = curves[panel.env], by_env[panel.env]
         numbers += curve_numbers(panel.env, first.metric, series)
-        if panel.env in drawn and series:
+        if panel.env in drawn and series and series[0].env_steps[-1] > 0:
             until = min(one.row.env_steps[1] for one in rows)
-            blocks.append(
-                curve_figure(panel.env, first.metric, series, headline=True, compared_until=until)
+            curve = curve_figure(
+                panel.env, first.metric, series, headline=True, compared_until=until
             )
+            blocks.append(curve if len(drawn) == len(shown) else replace(curve, vector=None))
         if panel.env in drawn:
             blocks.append(difference_figure(first.metric, first.lower_is_better, rows))
     if len(drawn) < len(shown) or len(groups) > len(COLOURS):
         text = (
-            f"The figures show {count(len(drawn), 'environment')}, those with the worst verdicts, "
+            f"These figures show {count(len(drawn), 'task')}, those with the worst verdicts, "
             f"and the first {count(min(len(groups), len(COLOURS)), 'group')}. The tables have all."
         )
         blocks.append(Text(text, quiet=True))
-    blocks += [_difference_table(judged, len(comparisons) > 1), Text(_HOW_TO_READ, quiet=True)]
+    table = _difference_table(judged, len(comparisons) > 1)
+    how_to_read = _HOW_TO_READ_WELCH if first.test == "welch" else _HOW_TO_READ
+    blocks += [folded_if_long(f"All {len(judged)} tests", table), Text(how_to_read, quiet=True)]
     blocks += _scores(first, by_env, drawn)
-    blocks += _aggregates(comparisons)
+    blocks += () if across else _aggregates(comparisons)
     if shown:
-        metric_blocks, metric_numbers = metrics_section(shown, first.metric)
+        metric_blocks, metric_numbers = metrics_section(shown, first.metric, tasks)
         blocks, numbers = blocks + metric_blocks, numbers + metric_numbers
     return blocks, numbers
+
+
+def differences_table(comparisons: Sequence[Comparison]) -> PaperTable:
+    """Every test of the comparisons, for a paper."""
+    judged = [Judged(0, c.candidate.name, row) for c in comparisons for row in c.rows]
+    records = [record for comparison in comparisons for record in comparison.records()]
+    return PaperTable(
+        "differences",
+        _HOW_TO_READ_WELCH if comparisons[0].test == "welch" else _HOW_TO_READ,
+        _difference_table(judged, len(comparisons) > 1),
+        Table(list(records[0]), [list(record.values()) for record in records]),
+    )
 
 
 def _most_telling(shown: list[Panel], by_env: dict[str | None, list[Judged]]) -> list[str | None]:
@@ -114,12 +160,13 @@ def _difference_table(judged: Sequence[Judged], several_candidates: bool) -> Tab
             badge(row.verdict),
             number(row.difference, signed=True),
             interval_text(*row.interval, signed=True),
-            number(row.margin),
+            number(row.margin if row.p_value is None else row.p_value),
             estimate_text(row.probability_of_improvement),
         ]
         for _, name, row in judged
     ]
-    columns = ["Test", "Verdict", "Difference", "Interval", "Margin", "P(improvement)"]
+    rule = "Margin" if judged[0].row.p_value is None else "p"
+    columns = ["Test", "Verdict", "Difference", "Interval", rule, "P(improvement)"]
     return Table(columns, rows)
 
 
@@ -128,14 +175,14 @@ def _sides(
 ) -> list[tuple[int, str, SideSummary]]:
     """The base, again only where a shorter candidate made its scores other ones, and the rest."""
     sides: list[tuple[int, str, SideSummary]] = []
-    base_scores = None
+    base_scores, ends = None, {one.row.env_steps[1] for one in judged}
     for position, name, row in judged:
         if row.criterion == criterion:
+            until = f" to step {row.env_steps[1]:,}" if len(ends) > 1 else ""
             if row.base.scores != base_scores:
-                until = f" to step {row.env_steps[1]:,}" if base_scores else ""
                 sides.append((0, base_name + until, row.base))
                 base_scores = row.base.scores
-            sides.append((position, name, row.candidate))
+            sides.append((position, name + until, row.candidate))
     return sides
 
 
@@ -157,11 +204,13 @@ def _scores(
                 for _, name, side in sides
             ]
             if sides and env in drawn:
-                figures.append(seeds_figure(env, what.capitalize(), sides))
+                figure = seeds_figure(env, what.capitalize(), sides)
+                figures.append(figure if len(by_env) == 1 else replace(figure, vector=None))
     yield Heading("Scores")
-    yield Table(["Group", "Seeds", "Mean (95% interval)", "Interquartile mean"], rows, cards=True)
+    table = Table(["Group", "Seeds", "Mean (95% interval)", "Interquartile mean"], rows, cards=True)
+    yield folded_if_long(f"All {len(rows)} scores", table)
     if figures:
-        yield Details("Each seed", figures, open_in_html=True)
+        yield Details("Each seed", figures, open_in_html=len(by_env) == 1)
 
 
 def _aggregates(comparisons: Sequence[Comparison]) -> Iterator[Block]:
@@ -176,7 +225,7 @@ def _aggregates(comparisons: Sequence[Comparison]) -> Iterator[Block]:
         if (aggregate := comparison.aggregate)
     ]
     if rows:
-        yield Heading("Over all environments", 3)
+        yield Heading("Over all tasks", 3)
         yield Table(
             ["Candidate", "The base's score", "Its score", "P(improvement)"], rows, cards=True
         )
@@ -190,7 +239,7 @@ def _numbers(comparison: Comparison) -> Iterator[Number]:
     for row in comparison.rows:
         test = Number("", candidate, row.env, metric, row.criterion, env_steps=row.env_steps[1])
         yield test.of("difference", row.difference, *row.interval)._replace(verdict=row.verdict)
-        yield test.of("margin", row.margin)
+        yield test.of("margin", row.margin) if row.p_value is None else test.of("p", row.p_value)
         yield test.of("probability_of_improvement", *row.probability_of_improvement)
         for name, side in ((base, row.base), (candidate, row.candidate)):
             yield from _side_numbers(test._replace(group=name), side)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.text import MISSING, count, number
+from rlharness_core.records.text import count, estimate_text, listed, number
+from rlharness_core.stats.across_tasks import TaskScores
 from rlharness_core.stats.curves import final_return
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_core.stats.metrics import shared_metrics
@@ -18,6 +19,7 @@ from rlharness_reports.series import Panel, broke, has_values, series_of
 
 MOST_FIGURES = 40
 _MOST_NAMES = 20
+_MOST_UNFOLDED_TASKS = 4
 
 
 @dataclass(frozen=True)
@@ -33,47 +35,52 @@ Finals = dict[str, list[Final]]
 """For each metric, one entry for each group."""
 
 
-def finals_of(panel: Panel, metrics: Sequence[str]) -> Finals:
-    """Each metric's final value, at the last environment step that every group reached."""
-    finals: Finals = {}
-    for metric in metrics:
-        sound = [
-            [r.curves[metric] for r in group.runs if has_values(r, metric) and not broke(r, metric)]
-            for group in panel.groups
-        ]
-        ends = [np.median([curve.env_steps[-1] for curve in curves]) for curves in sound if curves]
-        finals[metric] = [
-            Final(
-                mean_interval([final_return(c, min(ends)) for c in curves]) if curves else None,
-                len(group.runs) - len(curves),
-            )
-            for group, curves in zip(panel.groups, sound, strict=True)
-        ]
-    return finals
+def _finals(panel: Panel, metric: str) -> list[Final]:
+    """Each group's final value, at the last environment step that every group reached."""
+    sound = [
+        [r.curves[metric] for r in group.runs if has_values(r, metric) and not broke(r, metric)]
+        for group in panel.groups
+    ]
+    ends = [np.median([curve.env_steps[-1] for curve in curves]) for curves in sound if curves]
+    return [
+        Final(
+            mean_interval([final_return(c, min(ends)) for c in curves]) if curves else None,
+            len(group.runs) - len(curves),
+        )
+        for group, curves in zip(panel.groups, sound, strict=True)
+    ]
+
+
+def _is_same_metric(panel: Panel, metric: str, other: str) -> bool:
+    """Whether two names stand for one curve, as `episode_return` and a log's own name for it do."""
+    pairs = [(r.curves.get(metric), r.curves.get(other)) for g in panel.groups for r in g.runs]
+    return all(
+        first is second or (first and second and np.array_equal(first.values, second.values, True))
+        for first, second in pairs
+    )
 
 
 def metrics_section(
-    panels: Sequence[Panel], drawn_already: str
+    panels: Sequence[Panel], lead_metric: str, tasks: Sequence[TaskScores]
 ) -> tuple[list[Block], list[Number]]:
-    finals = [finals_of(p, shared_metrics([g for g in p.groups if g.runs])) for p in panels]
-    alone = len(panels[0].groups) == 1
-    note = "Final values: the mean over the last tenth of the steps, with its 95% interval."
-    if not alone:
-        note += " They are described here, not tested."
-    if any(final.left_out for by_metric in finals for row in by_metric.values() for final in row):
-        note += " A run is left out if it crashed or diverged, or has no finite value."
-    blocks: list[Block] = [
-        Heading("Every metric" if alone else "Every shared metric"),
-        Text(note, quiet=True),
-    ]
+    """The metric that leads the page has the scores of `tasks` here too, and is not drawn again."""
+    scored = {task.env: task.groups for task in tasks}
+    blocks: list[Block] = []
     numbers: list[Number] = []
-    room = MOST_FIGURES
-    for panel, by_metric in zip(panels, finals, strict=True):
+    room, is_any_left_out = MOST_FIGURES if len(panels) <= _MOST_UNFOLDED_TASKS else 0, False
+    for panel in panels:
+        metrics = shared_metrics([group for group in panel.groups if group.runs])
+        others = [name for name in metrics if not _is_same_metric(panel, name, lead_metric)]
+        lead = [
+            Final(mean_interval(own.final) if own else None, 0) for own in scored.get(panel.env, ())
+        ]
+        finals = {m: lead if lead and m not in others else _finals(panel, m) for m in metrics}
+        is_any_left_out |= any(final.left_out for row in finals.values() for final in row)
         if len(panels) > 1:
-            blocks.append(Heading(panel.env or "Unnamed environment", 3))
-        blocks.append(_table(panel, by_metric))
-        numbers += _numbers(panel, by_metric)
-        curves = [name for name in by_metric if name != drawn_already and _is_curve(panel, name)]
+            blocks.append(Heading(panel.env or "Unnamed task", 3))
+        blocks.append(_table(panel, finals))
+        numbers += _numbers(panel, finals)
+        curves = [name for name in others if _is_curve(panel, name)]
         drawn, room = curves[:room], max(0, room - len(curves))
         figures = [curve_figure(panel.env, name, series_of(panel, name)) for name in drawn]
         if figures:
@@ -81,8 +88,17 @@ def metrics_section(
         if len(curves) > len(drawn):
             rest = count(len(curves) - len(drawn), "metric")
             blocks.append(Text((f"Not drawn: {rest}. ", Mono("--metric"), " draws any."), True))
-        blocks += _unshared(panel, by_metric)
-    return blocks, numbers
+        blocks += _unshared(panel, finals)
+    alone = len(panels[0].groups) == 1
+    note = "Final values: the mean over the last tenth of the steps, with its 95% interval."
+    if not alone:
+        note += " They are described here, not tested."
+    if is_any_left_out:
+        note += " A run is left out if it crashed or diverged, or has no finite value."
+    if len(panels) > _MOST_UNFOLDED_TASKS:
+        blocks = [Details(f"On each of {len(panels)} tasks", blocks)]
+    heading = Heading("Every metric" if alone else "Every shared metric")
+    return [heading, Text(note, quiet=True), *blocks], numbers
 
 
 def _is_curve(panel: Panel, metric: str) -> bool:
@@ -110,11 +126,9 @@ def _gap(value: float, reference: float) -> float:
 
 
 def _cell(final: Final) -> str:
-    text = MISSING
-    if final.mean:
-        half_width = _gap(final.mean.high, final.mean.value)
+    text = estimate_text(final.mean)
+    if final.mean and not _gap(final.mean.high, final.mean.value):
         text = number(final.mean.value)
-        text += f" ±\u00a0{number(float(f'{half_width:.2g}'))}" if 0 < half_width < math.inf else ""
     return f"{text} ({count(final.left_out, 'run')} left out)" if final.left_out else text
 
 
@@ -129,6 +143,5 @@ def _unshared(panel: Panel, shared: Finals) -> Iterator[Block]:
     for group in panel.groups:
         own = [metric for metric in shared_metrics([group]) if metric not in shared]
         if own:
-            names = [span for name in own[:_MOST_NAMES] for span in (", ", Mono(name))][1:]
-            rest = f" and {len(own) - _MOST_NAMES} more." if len(own) > _MOST_NAMES else "."
-            yield Text(("Not shared: ", Mono(group.name), " also logs ", *names, rest), quiet=True)
+            names = listed(own, _MOST_NAMES)
+            yield Text(("Not shared: ", Mono(group.name), f" also logs {names}."), quiet=True)

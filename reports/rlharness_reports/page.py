@@ -3,9 +3,11 @@
 Every string here is plain text. The formats escape it, so no caller has to.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+MOST_UNFOLDED_ROWS = 16
 
 Tone = Literal["pass", "fail", "unsure", "neutral"]
 
@@ -96,6 +98,8 @@ class Figure:
     height: int
     """In CSS pixels, as is the width."""
     caption: str = ""
+    vector: Callable[[str], bytes] | None = field(default=None, compare=False, repr=False)
+    """For a figure that suits a paper: draws it again as `pdf` or `svg`, at a column's width."""
 
 
 @dataclass(frozen=True)
@@ -112,12 +116,27 @@ Block: TypeAlias = Heading | Text | Bullets | Facts | Table | Code | Figure | De
 
 
 @dataclass(frozen=True)
+class PaperTable:
+    """A table for a paper: rounded for LaTeX, and as tidy, exact numbers for CSV."""
+
+    name: str
+    caption: str
+    shown: Table
+    numbers: Table
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     verdict: Verdict
     blocks: Sequence[Block]
     numbers: Table
     """The page as CSV: one tidy table."""
+    paper_tables: Sequence[PaperTable] = ()
+
+
+def folded_if_long(summary: str, table: Table) -> Block:
+    return Details(summary, [table]) if len(table.rows) > MOST_UNFOLDED_ROWS else table
 
 
 def spans(inline: Inline) -> tuple[Span, ...]:

@@ -1,9 +1,11 @@
 """Figures in one style, sized to stay readable on a phone. Importing this imports Matplotlib."""
 
+import contextlib
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib.figure
@@ -13,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
@@ -28,15 +31,19 @@ COLOUR_MAP = "cividis"
 INK, GREY = "#1C2330", "#566070"
 
 WIDTH_INCHES = 4.8
+COLUMN_WIDTH_INCHES = 3.25
+"""One column of a two-column paper."""
+_FONT_POINTS = 10.5
 _CSS_PIXELS_PER_INCH = 100
 _DOTS_PER_INCH = 160
 _LEGEND_CHARACTERS, _LEGEND_KEY_CHARACTERS = 58, 6
 _DASHES = ("-", "--", "-.", ":")
 _STYLE = {
-    "font.size": 10.5,
+    "pdf.fonttype": 42,  # Publishers refuse Matplotlib's default, Type 3 fonts.
+    "svg.hashsalt": "rlharness",
     "text.parse_math": False,
     "text.color": INK,
-    "axes.titlesize": 11,
+    "axes.titlesize": "medium",
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
     "axes.labelcolor": GREY,
@@ -52,7 +59,7 @@ _STYLE = {
     "ytick.color": GREY,
     "image.cmap": COLOUR_MAP,
     "legend.frameon": False,
-    "legend.fontsize": 10,
+    "legend.fontsize": "small",
     "legend.columnspacing": 1.2,
     "legend.borderaxespad": 0.1,
 }
@@ -65,23 +72,54 @@ def figure(
     *,
     caption: str = "",
     height_inches: float = 3.3,
+    for_paper: bool = False,
 ) -> Figure:
     """Call `draw` on fresh axes. Neither pyplot nor the user's Matplotlib settings take part."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # A name in a script that the font lacks still stands in full in the page's text.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        sheet = matplotlib.figure.Figure(
-            figsize=(WIDTH_INCHES, height_inches), dpi=_DOTS_PER_INCH, layout="constrained"
-        )
-        canvas = FigureCanvasAgg(sheet)
-        draw(sheet.add_subplot())
+    with _drawn(draw, height_inches, 1.0) as canvas:
         canvas.draw()
     picture = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
     png = io.BytesIO()
     # A palette makes the file a third of the size.
     picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "PNG")
     width, height = (round(side * _CSS_PIXELS_PER_INCH) for side in (WIDTH_INCHES, height_inches))
-    return Figure(name, description, png.getvalue(), width, height, caption)
+    vector = partial(_vector, draw, height_inches) if for_paper else None
+    return Figure(name, description, png.getvalue(), width, height, caption, vector)
+
+
+def _vector(draw: Callable[[Axes], None], height_inches: float, suffix: str) -> bytes:
+    """The figure at a column's width. It carries no date, so the same data give the same file."""
+    output = io.BytesIO()
+    with _drawn(draw, height_inches, COLUMN_WIDTH_INCHES / WIDTH_INCHES) as canvas:
+        metadata = {"CreationDate" if suffix == "pdf" else "Date": None}
+        canvas.figure.savefig(output, format=suffix, metadata=metadata)
+    return output.getvalue()
+
+
+@contextlib.contextmanager
+def _drawn(
+    draw: Callable[[Axes], None], height_inches: float, scale: float
+) -> Iterator[FigureCanvasAgg]:
+    """A drawn figure, with its text and lines scaled as its size is."""
+    sizes = {"font.size": _FONT_POINTS * scale, "axes.linewidth": 0.8 * scale}
+    with matplotlib.style.context(["default", _STYLE, sizes]), warnings.catch_warnings():
+        # A name in a script that the font lacks still stands in full in the page's text.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        size = (WIDTH_INCHES * scale, height_inches * scale)
+        sheet = matplotlib.figure.Figure(figsize=size, dpi=_DOTS_PER_INCH, layout="constrained")
+        canvas = FigureCanvasAgg(sheet)
+        draw(sheet.add_subplot())
+        for line in sheet.findobj(Line2D) if scale != 1 else ():
+            line.set(
+                linewidth=line.get_linewidth() * scale, markersize=line.get_markersize() * scale
+            )
+        yield canvas
+
+
+def split(axes: Axes, rows: int, columns: int) -> list[Axes]:
+    """Replace the axes by a grid of panels, in reading order."""
+    sheet = axes.figure
+    axes.remove()
+    return list(sheet.subplots(rows, columns, squeeze=False).flat)
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -119,9 +157,9 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, handletextpad=0.2)
 
 
-def count_ticks(axis: Axis) -> None:
+def count_ticks(axis: Axis, most: int = 5) -> None:
     """Ticks for a count of steps: 0, 25k, 50k, 1.5M."""
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True, min_n_ticks=1))
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10], integer=True, min_n_ticks=1))
     axis.set_major_formatter(FuncFormatter(_short_count))
 
 

@@ -31,6 +31,7 @@ def difference_figure(metric: str, lower_is_better: bool, judged: Sequence[Judge
     judged = [one for one in judged if one.position < len(plots.COLOURS)] or judged[:2]
     env = judged[0].row.env
     where = f" in {env}" if env else ""
+    is_welch = judged[0].row.p_value is not None
     several = len({one.position for one in judged}) > 1
     marks = [x for *_, row in judged for x in (row.difference, *row.interval, row.limit)]
     finite = [0.0, *filter(math.isfinite, marks)]
@@ -65,13 +66,16 @@ def difference_figure(metric: str, lower_is_better: bool, judged: Sequence[Judge
         margins = {number(row.margin) for *_, row in judged}
         size = f" of {margins.pop()}" if len(margins) == 1 else ""
         zone = Patch(facecolor=(plots.VERMILION, 0.1), edgecolor=plots.VERMILION, linestyle="--")
-        plots.legend(axes, [(zone, f"worse than the margin{size}")])
+        worse = "worse than the base" if is_welch else f"worse than the margin{size}"
+        plots.legend(axes, [(zone, worse)])
 
     return plots.figure(
         f"difference {env or ''}",
         f"Difference of {metric}{where}, with its interval, against the margin",
         draw,
-        caption="To pass, every interval must stay clear of the shaded zone.",
+        caption="A difference is significant where its interval does not hold 0."
+        if is_welch
+        else "To pass, every interval must stay clear of the shaded zone.",
         height_inches=max(3.5, 1.2 + 0.55 * len(judged)),
     )
 
@@ -130,4 +134,6 @@ def seeds_figure(
 
     description = f"{what} of each seed{f' in {env}' if env else ''}"
     name = f"seeds {what} {env or ''}"
-    return plots.figure(name, description, draw, height_inches=1.3 + 0.7 * len(sides))
+    return plots.figure(
+        name, description, draw, height_inches=1.3 + 0.7 * len(sides), for_paper=True
+    )

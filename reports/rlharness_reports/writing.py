@@ -23,7 +23,10 @@ def format_of(path: Path) -> str:
     if path.is_dir():
         raise UsageError(f"{path} is a folder; name a file, such as {path / 'report.html'}")
     if path.suffix.lower() not in _FORMATS:
-        raise UsageError(f"cannot tell a report's format from {path}; end it in .html, .md or .csv")
+        raise UsageError(
+            f"cannot tell a report's format from {path}; end it in .html, .md or .csv, or write"
+            " PDF, SVG and LaTeX files with --paper FOLDER"
+        )
     return _FORMATS[path.suffix.lower()]
 
 
@@ -45,6 +48,21 @@ def write_every_format(page: Page, folder: Path) -> dict[str, Path]:
     paths = (folder / f"{_STORED_STEM}.{suffix}" for suffix in _STORED_FORMATS)
     written = (file for path in paths for file in write_page(page, path))
     return {file.relative_to(folder).as_posix(): file for file in written}
+
+
+def write_paper(page: Page, folder: Path) -> tuple[Path, ...]:
+    """Write the page's main figures as PDF and SVG, and its tables as LaTeX and CSV."""
+    from rlharness_reports.formats.latex import render_latex  # A check never needs its import.
+
+    contents = {}
+    for table in page.paper_tables:
+        contents[folder / f"{table.name}.tex"] = render_latex(table).encode()
+        contents[folder / f"{table.name}.csv"] = render_csv(table.numbers).encode()
+    for figure, name in _image_names(page).items():
+        for suffix in ("pdf", "svg"):
+            if figure.vector:
+                contents[(folder / name).with_suffix(f".{suffix}")] = figure.vector(suffix)
+    return _write(contents)
 
 
 def copy_stored(files: Mapping[str, Path | bytes], path: Path) -> tuple[Path, ...]:

@@ -105,7 +105,7 @@ def test_several_candidates_and_environments_each_get_their_row():
     markdown = markdown_of(page)
     assert "| Acrobot-v1, `bad`, area under the curve | ❌ **regressed** |" in markdown
     assert "| CartPole-v1, `good`, final value | ✅" in markdown
-    assert "Over all environments" in markdown
+    assert "Over all tasks" in markdown
 
 
 def test_one_seed_a_side_still_shows_its_numbers():
@@ -125,7 +125,11 @@ def test_runs_that_broke_are_shown_and_counted():
     )
     page = comparison_page(compare_groups(level_group("base", [99, 100, 101]), [head]))
     markdown = markdown_of(page)
-    for part in ("2 of 5 runs of head diverged", "100 (3 runs left out)", "far outside the frame"):
+    for part in (
+        "2 of 5 runs of head diverged",
+        "| `episode_return` | 100 (97.5 to 102.5) | 40 (-28 to 108) |",
+        "far outside the frame",
+    ):
         assert part in markdown
     collapsed = {number.run for number in page.numbers.rows if number.verdict == "collapsed"}
     assert collapsed == {"nan", "huge", "crash"}
@@ -145,8 +149,8 @@ def test_what_is_not_drawn_is_said_and_stays_in_the_tables(monkeypatch):
     shared = learning_group("a", 400, env="A")
     base, head = (with_runs(shared, *learning_group("a", top, env="B").runs) for top in (400, 50))
     page = comparison_page(compare_groups(base, [head]))
-    assert {figure.name[-1] for figure in figures(page.blocks)} == {"B"}
-    for part in ("The figures show 1 environment", "| A, final value |", "Not drawn: 1 metric"):
+    assert {figure.name[-1] for figure in figures(page.blocks)} - {"1"} == {"B"}
+    for part in ("These figures show 1 task", "| A, final value |", "Not drawn: 1 metric"):
         assert part in markdown_of(page)
 
 
@@ -195,7 +199,9 @@ def test_one_group_owns_up_to_its_broken_and_unfinished_runs():
     broken = [replace(sound.runs[0], status=status) for status in ("diverged", "running")]
     verdict = group_page(with_runs(sound, *broken)).verdict
     assert verdict.tone == "unsure"
-    assert verdict.sentence.endswith("leaving out 1. Of 3 runs: 1 diverged, 1 still running.")
+    assert verdict.sentence.endswith(
+        "with 1 scored as a collapse. Of 3 runs: 1 diverged, 1 still running."
+    )
 
 
 @pytest.mark.parametrize(

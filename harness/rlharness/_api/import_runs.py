@@ -30,6 +30,7 @@ class ImportedRun:
     env: str | None
     env_steps: int
     metrics: tuple[str, ...]
+    variant: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,24 @@ class ImportResult:
 
 
 def import_runs(
-    *paths: str | Path, name: str | None = None, step_column: str | None = None
+    *paths: str | Path,
+    name: str | None = None,
+    step_column: str | None = None,
+    layout: str | None = None,
 ) -> ImportResult:
     """Store TensorBoard, Stable-Baselines3, Weights & Biases, CSV and JSON Lines logs as runs.
 
     `name` gathers all paths in one group; without it each folder is a group of its own name.
     `step_column` names the column of environment steps, where that is not one of the usual ones.
+    `layout` says where in a path the task, variant and seed stand, as for `compare`.
     Every file is read before anything is stored, and importing again adds nothing.
     """
     if not paths or "" in paths:
         raise UsageError("name a log file or a folder of logs to import")
-    reading = Reading(step_column)
+    reading = Reading(step_column, layout=layout)
     groups = {}
     for batch in importing.batches([Path(path).expanduser() for path in paths], name):
-        groups[batch] = find_runs(batch.paths, reading, run_folders=True)
+        groups[batch] = find_runs(batch.paths, reading)
         check_name(batch.name)
     for run in (run for found in groups.values() for run in found):
         if EPISODE_RETURN not in run.history.curves:
@@ -93,4 +98,5 @@ def _imported(run: FoundRun, group: str, run_id: str, action: str) -> ImportedRu
         env=history.env,
         env_steps=max(int(curve.env_steps[-1]) for curve in history.curves.values()),
         metrics=tuple(history.curves),
+        variant=history.variant,
     )

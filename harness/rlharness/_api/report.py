@@ -2,19 +2,26 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rlharness._api.compare import compare
-from rlharness_core.logs.groups import load_group
+from rlharness._api.load_runs import load_groups
+from rlharness._api.selecting import Names, Seeds, selection_of, selection_options
+from rlharness_core.logs.references import read_references
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.progress import note
+from rlharness_core.records.selection import Selection
 from rlharness_core.records.text import command_line
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.sources.project import state_dir
+from rlharness_core.stats.text import found_lines
+from rlharness_core.stats.variants import split_variants
 from rlharness_core.tracking.store import Store, open_store, store_exists
 from rlharness_reports.page import plain
-from rlharness_reports.writing import copy_stored, file_stem, format_of, write_page
+from rlharness_reports.writing import copy_stored, file_stem, format_of, write_page, write_paper
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class ReportResult:
 
     report: Path
     files: tuple[Path, ...]
-    """The report, then the images of a Markdown one."""
+    """The report, then the images of a Markdown one, then the files for a paper."""
     summary: str
     verdict: Verdict | None = None
     """Where groups were compared."""
@@ -35,6 +42,15 @@ def report(
     metric: str | None = None,
     margin: str | float | None = None,
     lower_is_better: bool | None = None,
+    paper: str | Path | None = None,
+    test: str | None = None,
+    base_variant: str | None = None,
+    reference: str | Path | Mapping[str, Any] | None = None,
+    env: Names = None,
+    variant: Names = None,
+    seeds: Seeds = None,
+    where: Mapping[str, Any] | None = None,
+    layout: str | None = None,
 ) -> ReportResult:
     """Describe one group of runs, compare several, or give back a check's or a study's report.
 
@@ -43,59 +59,104 @@ def report(
         out: A file that ends in `.html`, `.md` or `.csv`, which picks the format. By default
             an HTML file in `.rlharness/reports/`.
         metric: What is judged and drawn first. By default the return of the training episodes.
-        margin: As for `compare`.
-        lower_is_better: As for `compare`.
+        paper: A folder for the main figures as PDF and SVG, and the tables as LaTeX and CSV.
+        margin, lower_is_better, test, base_variant, reference: As for `compare`.
+        env, variant, seeds, where, layout: Which runs count, as for `load_runs`.
     """
     if not sources:
         raise UsageError("there is nothing to report on; name a group, a run id or a path to logs")
-    path = None if out is None else _checked(Path(out).expanduser(), sources)
-    direction = {"lower_is_better": lower_is_better, "higher_is_better": lower_is_better is False}
-    command = command_line("report", sources, {"metric": metric, "margin": margin, **direction})
-    if len(sources) > 1:
+    path = None if out is None else Path(out).expanduser().absolute()
+    folder = None if paper is None else Path(paper).expanduser().absolute()
+    _refuse_among_logs(path if path and format_of(path) == "csv" else None, sources)
+    _refuse_among_logs(folder, sources)
+    selection = selection_of(env, variant, seeds, where)
+    judging: dict[str, Any] = {"margin": margin, "test": test, "base_variant": base_variant}
+    options = {
+        "metric": metric,
+        **judging,
+        "lower_is_better": lower_is_better,
+        "higher_is_better": lower_is_better is False,
+        "reference": "FILE" if isinstance(reference, Mapping) else reference,
+        "layout": layout,
+        **selection_options(selection),
+    }
+    command = command_line("report", sources, options)
+    if len(sources) > 1 or base_variant is not None:
         from rlharness_reports.comparison_report import comparison_page
 
-        found = compare(*sources, metric=metric, margin=margin, lower_is_better=lower_is_better)
-        page, verdict = comparison_page(found.comparisons, command=command), found.verdict
+        found = compare(
+            *sources,
+            metric=metric,
+            lower_is_better=lower_is_better,
+            reference=reference,
+            env=selection.envs,
+            variant=selection.variants,
+            seeds=selection.seeds or None,
+            where=where,
+            layout=layout,
+            **judging,
+        )
+        verdict: Verdict | None = found.verdict
+        page = comparison_page(
+            found.comparisons, command=command, tasks=found.tasks, across=found.across_tasks
+        )
     else:
-        if margin is not None or lower_is_better is not None:
-            raise UsageError("a margin or a direction needs two groups; name the base first")
+        if margin is not None or test is not None:
+            raise UsageError("a margin or a test needs two groups; name the base first")
+        references = None if reference is None else read_references(reference)
         try:
-            group = load_group(sources[0], open_store)
+            (group,) = load_groups(sources, selection, layout)
         except UsageError:
-            if isinstance(sources[0], Path) or not store_exists():
+            if isinstance(sources[0], Path) or not store_exists() or selection != Selection():
                 raise
-            if stored := _stored_report(open_store(), sources[0], path, metric):
+            given = [name for name, value in {**options, "paper": paper}.items() if value]
+            if stored := _stored_report(open_store(), sources[0], path, given):
                 return stored
             raise
         from rlharness_reports.group_report import group_page
 
-        page, verdict = group_page(group, metric=metric, command=command), None
+        note("\n".join(found_lines(split_variants([group]))))
+        verdict, page = (
+            None,
+            group_page(
+                group,
+                metric=metric,
+                command=command,
+                lower_is_better=lower_is_better,
+                references=references,
+            ),
+        )
     files = write_page(page, path or _default_path(sources, command))
+    files += write_paper(page, folder) if folder else ()
     return ReportResult(files[0], files, plain(page.verdict.sentence), verdict)
 
 
 def _stored_report(
-    store: Store, name: str, path: Path | None, metric: str | None
+    store: Store, name: str, path: Path | None, options: Sequence[str]
 ) -> ReportResult | None:
     record = store.find_record(name)
     if record is None:
         return None
-    if metric is not None:
-        raise UsageError(f"a {record.kind}'s report is given back as it is; leave out --metric")
+    if options:
+        flag = f"--{options[0].replace('_', '-')}"
+        other_way = ", or give it to `rlharness study`" * (
+            record.kind == "study" and flag == "--paper"
+        )
+        raise UsageError(
+            f"a {record.kind}'s report is given back as it is; leave out {flag}{other_way}"
+        )
     path = path or _default_path([record.kind, record.group], record.run_id)
     files = copy_stored(store.read_files(record), path)
     when = f"{record.started:%Y-%m-%d %H:%M} UTC"
     return ReportResult(files[0], files, f"The report of the {record.kind} {record.group}, {when}.")
 
 
-def _checked(path: Path, sources: Sequence[str | Path]) -> Path:
-    """The path, unless a report there would replace a log or be taken for one later."""
-    if format_of(path) == "csv":
-        for source in sources:
-            logs = os.path.realpath(os.path.expanduser(source))  # noqa: PTH111 - takes any name
-            if os.path.exists(logs) and path.resolve().is_relative_to(logs):  # noqa: PTH110
-                raise UsageError(f"{path} would lie among the logs of {source}; write it elsewhere")
-    return path.absolute()
+def _refuse_among_logs(path: Path | None, sources: Sequence[str | Path]) -> None:
+    """A CSV file among the logs would replace one, or be taken for one later."""
+    for source in sources:
+        logs = os.path.realpath(os.path.expanduser(source))  # noqa: PTH111 - takes any name
+        if path and os.path.exists(logs) and path.resolve().is_relative_to(logs):  # noqa: PTH110
+            raise UsageError(f"{path} would lie among the logs of {source}; write it elsewhere")
 
 
 def _default_path(names: Sequence[str | Path], identity: str) -> Path:

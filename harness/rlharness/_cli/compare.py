@@ -1,15 +1,18 @@
 """`rlharness compare`."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import rlharness
+from rlharness._cli.selecting import add_layout, add_selection, selection_keywords
 from rlharness._cli.shared import Outcome
+from rlharness_core.records.text import printable
 from rlharness_core.records.verdicts import exit_code
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("base", metavar="A", help="the base: a group's name, or a path to logs")
-    parser.add_argument("candidates", metavar="B", nargs="+", help="what to judge against it")
+    parser.add_argument("candidates", metavar="B", nargs="*", help="what to judge against it")
     add_judging_options(parser)
 
 
@@ -35,17 +38,36 @@ def add_judging_options(parser: ArgumentParser) -> None:
         dest="lower_is_better",
         help="the default for any other",
     )
+    parser.add_argument(
+        "--test",
+        metavar="NAME",
+        help="no-worse (default), or welch to ask whether the mean final values differ",
+    )
+    parser.add_argument(
+        "--base-variant", metavar="NAME", help="judge the logs' other agents against this one"
+    )
+    parser.add_argument(
+        "--reference",
+        metavar="FILE",
+        help="each task's scores for 0 and 1 in the aggregates, or LOW:HIGH for all tasks",
+    )
+    add_layout(parser)
+    add_selection(parser)
+
+
+def judging_keywords(arguments: Namespace) -> dict[str, Any]:
+    keys = ("metric", "margin", "lower_is_better", "test", "base_variant", "reference", "layout")
+    return {**{key: getattr(arguments, key) for key in keys}, **selection_keywords(arguments)}
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.stats.text import comparison_lines
+    from rlharness_core.stats.text import across_tasks_lines, comparison_lines
+    from rlharness_core.stats.variants import seed_counts
 
     result = rlharness.compare(
         arguments.base,
         *arguments.candidates,
-        metric=arguments.metric,
-        margin=arguments.margin,
-        lower_is_better=arguments.lower_is_better,
+        **judging_keywords(arguments),
     )
     blocks = []
     if len(result.comparisons) > 1:
@@ -54,9 +76,14 @@ def execute(arguments: Namespace) -> Outcome:
             f"{result.verdict.upper()}  against {result.comparisons[0].base.name}: {each}"
         )
     for comparison in result.comparisons:
-        details = [*filter(None, [comparison.advice]), *comparison_lines(comparison)]
+        details = [
+            *filter(None, [comparison.advice]),
+            *comparison_lines(comparison, with_aggregate=False),
+        ]
         headline = f"{comparison.verdict.upper()}  {comparison.summary}"
         blocks.append("\n".join([headline, *(f"  {line}".rstrip() for line in details)]))
+    if result.across_tasks:
+        blocks.append("\n".join(across_tasks_lines(result.across_tasks)))
     data = {
         key: getattr(result, key)
         for key in (
@@ -71,4 +98,6 @@ def execute(arguments: Namespace) -> Outcome:
         )
     }
     data["comparisons"] = [comparison.to_json() for comparison in result.comparisons]
-    return Outcome("\n\n".join(blocks), data, exit_code(result.verdict, result.passed))
+    data["found"] = seed_counts(result.groups)
+    data["across_tasks"] = result.across_tasks and result.across_tasks.to_json()
+    return Outcome(printable("\n\n".join(blocks)), data, exit_code(result.verdict, result.passed))

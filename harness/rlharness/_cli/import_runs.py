@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import rlharness
+from rlharness._cli.selecting import add_layout
 from rlharness._cli.shared import Outcome
 from rlharness_core.records.text import command_line, count, first_lines, listed, table_lines
 
@@ -28,11 +29,15 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--step-column", metavar="NAME", help="the column of environment steps, if it is not found"
     )
+    add_layout(parser)
 
 
 def execute(arguments: Namespace) -> Outcome:
     result = rlharness.import_runs(
-        *arguments.paths, name=arguments.name, step_column=arguments.step_column
+        *arguments.paths,
+        name=arguments.name,
+        step_column=arguments.step_column,
+        layout=arguments.layout,
     )
     groups = list(dict.fromkeys(run.group for run in result.runs))
     blocks = [_describe([run for run in result.runs if run.group == group]) for group in groups]
@@ -44,7 +49,12 @@ def _describe(runs: Sequence["ImportedRun"]) -> str:
     actions = ", ".join(f"{n} {action}" for action, n in Counter(r.action for r in runs).items())
     rows = []
     for run in runs:
-        facts = [count(run.env_steps, "step"), run.env, "diverged" * (run.status == "diverged")]
+        facts = [
+            count(run.env_steps, "step"),
+            run.env,
+            run.variant,
+            "diverged" * (run.status == "diverged"),
+        ]
         rows.append((run.run_id[:8], run.label, run.action, ", ".join(filter(None, facts))))
     metrics = {metric for run in runs for metric in run.metrics}
     returns_first = sorted(metrics, key=lambda name: (not name.endswith("_return"), name))

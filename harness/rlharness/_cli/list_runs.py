@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import rlharness
+from rlharness._cli.selecting import add_selection, selection_keywords
 from rlharness._cli.shared import Outcome
 from rlharness_core.records.text import command_line, one_line, table_lines
 
@@ -16,15 +17,17 @@ RUNS_SHOWN = 8
 """Of each group, unless it was asked for by name."""
 
 _RUN_KEYS = ("run_id", "seed", "env", "status", "env_steps", "eval_return")
-_JSON_KEYS = (*_RUN_KEYS, "kind", "label", "fingerprint", "error")
+_JSON_KEYS = (*_RUN_KEYS, "kind", "label", "variant", "fingerprint", "error")
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", help="list all the runs of this group")
+    add_selection(parser)
 
 
 def execute(arguments: Namespace) -> Outcome:
-    stored = rlharness.list_runs(arguments.name)
+    selection = selection_keywords(arguments)
+    stored = rlharness.list_runs(arguments.name, **selection)
     records = [run for run in stored if run.is_record]
     groups: dict[str, list[StoredRun]] = {}
     for run in stored:
@@ -42,6 +45,8 @@ def execute(arguments: Namespace) -> Outcome:
         "records": [{**_json(run), "verdict": _verdict(run)} for run in records],
     }
     nothing = "Nothing is stored in this project yet. Try: rlharness run ppo-cartpole"
+    if any(selection.values()):
+        nothing = "No stored run fits the selection."
     return Outcome("\n\n".join(blocks) or nothing, data)
 
 
@@ -62,8 +67,9 @@ def _group(name: str, newest_first: Sequence["StoredRun"], limit: int | None) ->
     counts = Counter(run.status for run in newest_first)
     heading = f"{name}: {', '.join(f'{count} {status}' for status, count in counts.items())}"
     shown = list(reversed(newest_first[:limit]))
-    rows = [[*(getattr(run, key) for key in _RUN_KEYS), _when(run)] for run in shown]
-    lines = [one_line(heading), *table_lines([(*_RUN_KEYS, "started"), *rows], "  ")]
+    keys = (*_RUN_KEYS, "variant") if any(run.variant for run in shown) else _RUN_KEYS
+    rows = [[*(getattr(run, key) for key in keys), _when(run)] for run in shown]
+    lines = [one_line(heading), *table_lines([(*keys, "started"), *rows], "  ")]
     if more := len(newest_first) - len(shown):
         lines.append(one_line(f"  and {more} more: {command_line('list', [name], {})}"))
     return "\n".join(lines)

@@ -35,11 +35,12 @@ COMMANDS = {
     "report": ("report", "write a report on stored runs, checks or log files"),
     "import": ("import_runs", "store other tools' logs as runs"),
     "list": ("list_runs", "list what is stored"),
+    "delete": ("delete_runs", "delete stored runs, after a confirmation"),
     "ui": ("ui", "open the store in MLflow's web interface"),
     "verify-trainer": ("verify_trainer", "test that a trainer keeps the protocol's promises"),
 }
 # After `--` these commands take names, which may then start with a dash.
-_TAKE_NAMES = ("compare", "import", "list", "report", "reproduce", "resume")
+_TAKE_NAMES = ("compare", "delete", "import", "list", "report", "reproduce", "resume")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rlharness_core.logs.configs import task_name
 from rlharness_core.logs.curves import is_unordered
+from rlharness_core.logs.identity_columns import (
+    Rows,
+    distinct,
+    identity_columns,
+    rows_by_run,
+    setting_column,
+    summary_rows,
+)
 from rlharness_core.logs.log import Kind, Log, NoStepsError, NotALogError, Points, Reading
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import Table
@@ -15,7 +24,6 @@ from rlharness_core.records import metric_names as names
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.text import listed
 
-Rows = NDArray[np.int64]
 LARGEST_STEP = 2**53
 
 
@@ -28,19 +36,28 @@ class _Axis:
 
 def logs_of_table(table: Table, kind: Kind, reading: Reading) -> list[Log]:
     """One log for each run in the table."""
+    table = _without_summaries(table, reading)
     if not table.lines:
         return [Log(table.path, kind, {})]
     cells = _cells_by_name(table)
-    _refuse_mixed_variants(table, cells)
     numbers = NumberReader(table.path, table.columns, table.lines, table.delimiter, reading)
-    axis = _choose_axis(table, cells, reading)
-    counts = _counts(table, numbers, axis.column, cells[axis.column])
-    identity = _identity_columns(cells)
+    identity = identity_columns(cells)
+    if reading.is_one_run:
+        identity = {role: identity[role] for role in ("env", "run", "seed") if role in identity}
+    axis = _choose_axis(table, cells, identity, reading)
+    counts = np.zeros(len(table.lines), np.int64)
+    if axis.column != names.FINAL_SCORES:
+        counts = _counts(table, numbers, axis.column, cells[axis.column])
+    may_hide_runs = not axis.are_lengths and not reading.is_one_run
+    if may_hide_runs and (setting := setting_column(cells, identity, counts)):
+        reading.note(table.path, f"each value of {setting!r} is read as a variant")
+        identity["setting"] = setting
     ignored = {*identity.values(), names.find(names.ENV_STEPS, cells)}
     ignored |= {names.find([name], cells) for name in ("_step", *names.CLOCKS)}
     ignored = ignored - {axis.column} if axis.are_lengths else ignored | {axis.column}
+    returns = _return_column(cells)
     metrics = {
-        name: numbers.read(name, column, required=name == _return_column(cells))
+        name: numbers.read(name, column, required=name == returns)
         for name, column in cells.items()
         if name not in ignored
     }
@@ -53,23 +70,67 @@ def logs_of_table(table: Table, kind: Kind, reading: Reading) -> list[Log]:
         message = f"rows without {axis.column!r} are left out: {len(stepless)}, from line {first}"
         reading.note(table.path, message)
 
-    logs = []
-    for values, rows in _rows_by_run(len(table.lines), [cells[c] for c in identity.values()]):
-        known = dict(zip(identity, values, strict=True))
-        points = _points(table, cells, axis, counts, rows[counts[rows] >= 0], metrics, reading)
-        seed = re.fullmatch(r"(\d{1,18})(\.0*)?", known.get("seed", ""))
-        logs.append(
-            Log(
-                table.path,
-                kind,
-                points,
-                part=" ".join(f"seed {v}" if k == "seed" else v for k, v in known.items() if v),
-                env=known.get("env") or None,
-                seed=int(seed[1]) if seed else None,
-                config={} if axis.are_env_steps else {names.STEP_AXIS: axis.column},
-            )
+    runs = rows_by_run(len(table.lines), [cells[column] for column in identity.values()])
+    if axis.column == names.FINAL_SCORES and len(runs) < len(table.lines):
+        raise NoStepsError(
+            f"{table.path}: a run has several rows, and no column holds their steps; name it"
+            " `env_steps` or import with --step-column"
         )
+    # A variant or task that all rows share is no part of a run's name.
+    in_name = [
+        role
+        for role, column in identity.items()
+        if role in ("env", "run", "seed") or len(distinct(cells[column])) > 1
+    ]
+    config = {} if axis.are_env_steps else {names.STEP_AXIS: axis.column}
+    logs = []
+    for values, rows in runs:
+        points = _points(table, cells, axis, counts, rows[counts[rows] >= 0], metrics, reading)
+        own = dict(zip(identity, values, strict=True))
+        logs.append(_named(Log(table.path, kind, points, config=config), own, identity, in_name))
+    if axis.column == names.FINAL_SCORES:
+        return logs  # A seed without a score is refused later, and does not go missing.
     return [log for log in logs if log.metrics] or logs[:1]
+
+
+def _named(log: Log, own: dict[str, str], columns: dict[str, str], in_name: list[str]) -> Log:
+    """The log with what its identity columns say: `own` has this run's cell for each role."""
+    config = dict(log.config)
+    if "setting" in own:
+        config[columns["setting"]] = own["setting"]
+        own["setting"] = f"{columns['setting']}={own['setting']}"
+    seed = re.fullmatch(r"(?:seed|s)?[ _]?(\d{1,18})([.,]0*)?", own.get("seed", ""), re.I)
+    words = [f"seed {own[role]}" if role == "seed" else own[role] for role in in_name if own[role]]
+    return replace(
+        log,
+        part=" ".join(words),
+        env=task_name([own.get(role) for role in ("domain", "env", "task")]),
+        seed=int(seed[1]) if seed else None,
+        config=config,
+        variant=" ".join(filter(None, (own.get("variant"), own.get("setting")))) or None,
+        run_name=own.get("run", ""),
+    )
+
+
+def _without_summaries(table: Table, reading: Reading) -> Table:
+    """Leave out rows with a label such as `Total` first, or where the step or the seed belongs."""
+    cells = _cells_by_name(table)
+    labels = [*identity_columns(cells).values(), names.find(names.ENV_STEPS, cells)]
+    columns = {label: cells[label] for label in labels if label}
+    if table.columns and not names.find((*names.METRIC_NAMES, *names.PHASES), table.header[:1]):
+        columns.setdefault(table.header[0].lower(), table.columns[0])
+    left_out = summary_rows(columns)
+    if not left_out:
+        return table
+    lines = listed(dict.fromkeys(str(table.lines[row]) for row in left_out), 3)
+    reading.note(table.path, f"rows of totals or means are left out, at line {lines}")
+    kept = np.delete(np.arange(len(table.lines)), left_out).tolist()
+    return replace(
+        table,
+        columns=[[column[row] for row in kept] for column in table.columns],
+        lines=[table.lines[row] for row in kept],
+        restarts=tuple(np.searchsorted(kept, table.restarts).tolist()),
+    )
 
 
 def _cells_by_name(table: Table) -> dict[str, Sequence[str]]:
@@ -91,21 +152,9 @@ def _has_a_row_per_episode(cells: dict[str, Sequence[str]]) -> bool:
     return _return_column(cells) is not None and names.key(counter).startswith("episode")
 
 
-def _distinct(column: Sequence[str]) -> list[str]:
-    return sorted({cell.strip() for cell in set(column)} - {""})
-
-
-def _refuse_mixed_variants(table: Table, cells: dict[str, Sequence[str]]) -> None:
-    column = names.find(names.VARIANTS, cells)
-    variants = _distinct(cells[column]) if column else []
-    if len(variants) > 1 and not all(map(is_number, variants)):
-        raise UsageError(
-            f"{table.path}: {column!r} holds both {variants[0]!r} and {variants[1]!r}, which are"
-            " not seeds of one group; save a file for each"
-        )
-
-
-def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading) -> _Axis:
+def _choose_axis(
+    table: Table, cells: dict[str, Sequence[str]], identity: dict[str, str], reading: Reading
+) -> _Axis:
     filled = [name for name, column in cells.items() if any(column)]
     found = listed(map(repr, filled), 12)
     if reading.step_column is not None:
@@ -124,6 +173,8 @@ def _choose_axis(table: Table, cells: dict[str, Sequence[str]], reading: Reading
             + "; compare it only with runs on that axis",
         )
         return _Axis(column, are_env_steps=False)
+    elif identity.keys() & {"seed", "run"} and any(map(names.is_return, filled)):
+        return _Axis(names.FINAL_SCORES, are_env_steps=False)
     else:
         problem = f"no step column among {found}; name it `env_steps` or import with --step-column"
     kind = NoStepsError if any(map(names.is_return, filled)) else NotALogError
@@ -146,27 +197,6 @@ def _counts(table: Table, numbers: NumberReader, name: str, column: Sequence[str
     return counts
 
 
-def _identity_columns(cells: dict[str, Sequence[str]]) -> dict[str, str]:
-    """The columns that tell runs apart. A numeric `env` is the index of a parallel environment."""
-    roles = {"env": names.ENVS, "run": names.RUNS, "seed": names.SEEDS}
-    found = {role: column for role in roles if (column := names.find(roles[role], cells))}
-    if "env" in found and all(map(is_number, _distinct(cells[found["env"]]))):
-        del found["env"]
-    return found
-
-
-def _rows_by_run(count: int, columns: list[Sequence[str]]) -> list[tuple[tuple[str, ...], Rows]]:
-    """An empty cell means the same as the one above it."""
-    if not columns:
-        return [((), np.arange(count))]
-    runs: dict[tuple[str, ...], list[int]] = {}
-    current = ("",) * len(columns)
-    for row, cells in enumerate(zip(*columns, strict=True)):
-        current = tuple(cell.strip() or above for cell, above in zip(cells, current, strict=True))
-        runs.setdefault(current, []).append(row)
-    return [(identity, np.array(rows, np.int64)) for identity, rows in runs.items()]
-
-
 def _name_metrics(
     table: Table,
     cells: dict[str, Sequence[str]],
@@ -175,7 +205,7 @@ def _name_metrics(
     """Take a metric's name from where it stands, if not in the header: a column or the file."""
     name_column = names.find(names.METRIC_NAMES, cells) if "value" in metrics else None
     phase_column = names.find(names.PHASES, cells)
-    if phase_column and not 1 < len(_distinct(cells[phase_column])) < 5:
+    if phase_column and not 1 < len(distinct(cells[phase_column])) < 5:
         phase_column = None
     # TensorBoard's download button writes run-NAME-tag-TAG.csv.
     if "value" in metrics and not name_column and "-tag-" in table.path.stem:
@@ -183,7 +213,7 @@ def _name_metrics(
     parts = [
         np.array([cell.strip().lower() for cell in cells[column]])
         for column in (phase_column, name_column)
-        if column and not all(map(is_number, _distinct(cells[column])))
+        if column and not all(map(is_number, distinct(cells[column])))
     ]
     if not parts:
         return metrics
@@ -214,12 +244,10 @@ def _points(
         env_steps = np.cumsum(env_steps)
     sessions = np.searchsorted(table.restarts, run_rows, side="right")
     sessions += np.cumsum(np.diff(env_steps, prepend=0) < 0)
-    position = np.full(len(counts), -1)
-    position[run_rows] = np.arange(len(run_rows))
     points = {}
     for name, (rows, values) in metrics.items():
-        mine = position[rows] >= 0
-        if mine.any():
-            at = position[rows[mine]]
-            points[name] = Points(env_steps[at], values[mine], sessions[at].astype(np.int64))
+        found = np.searchsorted(rows, run_rows).clip(max=len(rows) - 1)
+        at = np.flatnonzero(rows[found] == run_rows) if len(rows) else rows
+        if len(at):
+            points[name] = Points(env_steps[at], values[found[at]], sessions[at].astype(np.int64))
     return points

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rlharness_core.logs import evaluations
 from rlharness_core.logs.columns import logs_of_table
 from rlharness_core.logs.json_lines import read_json
 from rlharness_core.logs.log import Log, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
+from rlharness_core.logs.reshaping import headless_table, with_seeds_as_rows
 from rlharness_core.logs.tables import read_table
 from rlharness_core.logs.wandb import is_chart_export, logs_of_chart_export, refuse_runs_table
 from rlharness_core.records.errors import UsageError
@@ -22,6 +24,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 LOG_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 FORMATS = "TensorBoard events, CSV, TSV or JSON Lines"
 
+_OTHER_LOGS = ("progress.txt", evaluations.FILE_NAME)
 # These hold copies of a run's logs, or JSON of other kinds.
 _OTHER_FOLDERS = re.compile(r"\..*|__.*|wandb|mlruns|node_modules|site-packages|checkpoint-\d+")
 _OTHER_FILES = re.compile(r"[.~].*|(tokenizer|vocab).*\.json|.*\.(profile-empty|trace\.json)")
@@ -33,7 +36,7 @@ def _is_event_file(path: Path) -> bool:
 
 def _is_named_like_a_log(path: Path) -> bool:
     name = path.name.lower()
-    is_known = name.endswith(LOG_SUFFIXES) or name == "progress.txt" or _is_event_file(path)
+    is_known = name.endswith(LOG_SUFFIXES) or name in _OTHER_LOGS or _is_event_file(path)
     return is_known and not _OTHER_FILES.fullmatch(name)
 
 
@@ -86,16 +89,22 @@ def refuse_oversized(paths: Sequence[Path]) -> None:
         )
 
 
+def read_text(path: Path) -> str:
+    """The file's text, without the zeros that a machine leaves if it goes down in mid-write."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return path.read_text(encoding, errors="replace").rstrip("\0")
+
+
 def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
     """What one file holds. An empty file gives a log without metrics."""
     if _is_event_file(path):
         from rlharness_core.logs.events import read_events  # Only these need TensorBoard.
 
         return [read_events(path, reading)]
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    # A machine that goes down in mid-write can leave zeros at the end.
-    text = path.read_text(encoding, errors="replace").rstrip("\0")
+    if path.suffix.lower() == ".npz":
+        return [evaluations.read_evaluations(path, MAX_TEXT_BYTES)]
+    text = read_text(path)
     if not text.strip():
         return [Log(path, "table", {})]
     if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
@@ -105,8 +114,8 @@ def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
     if "\0" in text:
         kind = UsageError if path.suffix.lower() in LOG_SUFFIXES else NotALogError
         raise kind(f"{path}: not a text file; unpack it, or save it as {FORMATS}")
-    table = read_table(path, text, reading)
+    table = headless_table(path, text) or read_table(path, text, reading)
     refuse_runs_table(table)
     if is_chart_export(table):
         return logs_of_chart_export(table, reading)
-    return logs_of_table(table, "table", reading)
+    return logs_of_table(with_seeds_as_rows(table, reading), "table", reading)

@@ -1,12 +1,13 @@
 """Groups of runs from a path or a stored name: the way into this package."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from rlharness_core.logs import files, layout
+from rlharness_core.logs import files, layout, naming
+from rlharness_core.logs.configs import config_of_run, identity_in
 from rlharness_core.logs.layout import RunFiles
 from rlharness_core.logs.log import Reading
 from rlharness_core.logs.runs import merge_logs
@@ -23,7 +24,7 @@ class NoLogsError(UsageError):
 
 
 class _GroupStore(Protocol):
-    def load_group(self, name: str, /) -> RunGroup: ...
+    def load_group(self, name: str, where: Mapping[str, Any] | None, /) -> RunGroup: ...
 
 
 @dataclass(frozen=True)
@@ -35,27 +36,35 @@ class FoundRun:
     part: str
 
 
-def load_group(name_or_path: str | Path, open_store: Callable[[], _GroupStore]) -> RunGroup:
-    """The logs at a path, or else the stored group or run of that name."""
+def load_group(
+    name_or_path: str | Path,
+    open_store: Callable[[], _GroupStore],
+    layout: str | None = None,
+    where: Mapping[str, Any] | None = None,
+) -> RunGroup:
+    """The logs at a path, or else the stored group or run of that name.
+
+    Of a stored name that was trained with several configs, `where` picks the one with these values.
+    """
     if isinstance(name_or_path, Path):
-        return read_group(name_or_path)
+        return read_group(name_or_path, layout)
     if os.path.exists(os.path.expanduser(name_or_path)):  # noqa: PTH110, PTH111 - any name is safe
         try:
-            return read_group(name_or_path)
+            return read_group(name_or_path, layout)
         except NoLogsError as no_logs:
             # A group may be named like a folder of code.
             try:
-                return open_store().load_group(name_or_path)
+                return open_store().load_group(name_or_path, where)
             except UsageError:
                 raise no_logs from None
     if name_or_path.startswith(("/", "./", "../", "~/")):
-        return read_group(name_or_path)
-    return open_store().load_group(name_or_path)
+        return read_group(name_or_path, layout)
+    return open_store().load_group(name_or_path, where)
 
 
-def read_group(path: str | Path) -> RunGroup:
+def read_group(path: str | Path, layout: str | None = None) -> RunGroup:
     """The runs in a file or a folder, named as the path was written. Notes go to stderr."""
-    reading = Reading()
+    reading = Reading(layout=layout)
     found = find_runs([Path(path).expanduser()], reading)
     show_notes(reading.notes)
     return RunGroup(str(Path(path)), tuple(run.history for run in found))
@@ -63,7 +72,7 @@ def read_group(path: str | Path) -> RunGroup:
 
 def read_run(folder: Path) -> RunHistory | None:
     """All logs under a folder as one run, or None if they hold no point."""
-    reading = Reading()
+    reading = Reading(is_one_run=True)
     paths = files.find_logs(folder) if folder.is_dir() else []
     files.refuse_oversized(paths)
     runs = layout.folder_runs(folder, layout.read_found(folder.parent, paths, reading), reading)
@@ -74,13 +83,10 @@ def read_run(folder: Path) -> RunHistory | None:
     return history if history.curves else None
 
 
-def find_runs(
-    paths: Sequence[Path], reading: Reading, *, run_folders: bool = False
-) -> list[FoundRun]:
-    """The runs of one group, from files and folders.
-
-    With `run_folders`, a folder that one logger filled is one run, and not a group of its files.
-    """
+def find_runs(paths: Sequence[Path], reading: Reading) -> list[FoundRun]:
+    """The runs of one group, from files and folders, each with its task, variant and seed."""
+    if reading.layout is not None:
+        naming.layout_pattern(reading.layout)  # A mistake in it shows before the slow part.
     for path in paths:
         if not path.is_file() and not path.is_dir():
             raise UsageError(f"{path}: no such file or folder")
@@ -90,11 +96,19 @@ def find_runs(
     files.refuse_oversized([*named, *(file for found in folders.values() for file in found)])
     runs = layout.loose_runs([item for path in named for item in files.read_file(path, reading)])
     for folder, found in folders.items():
-        runs += _runs_of_folder(folder, found, reading, run_folders)
+        runs += _runs_of_folder(folder, found, reading)
     runs.sort(key=lambda run: files.natural_order(run.source / run.part))
     # The deepest folder that holds them all: labels are paths from there.
     top = Path(os.path.commonpath([run.source.absolute().parent for run in runs]))
-    return [_history(run, top, len(runs), reading) for run in runs]
+    root = paths[0].absolute()
+    if len(paths) > 1:
+        root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+    sources = dict.fromkeys(run.source for run in runs)
+    configs = {source: config_of_run(source, reading) for source in sources}
+    histories = [_history(run, top, len(runs), configs[run.source], reading) for run in runs]
+    places = [_place(run, root) for run in runs]
+    named_runs = naming.name_runs(histories, places, paths[0] if len(paths) == 1 else root, reading)
+    return [FoundRun(new, run.source, run.part) for new, run in zip(named_runs, runs, strict=True)]
 
 
 def show_notes(notes: Sequence[str]) -> None:
@@ -109,28 +123,34 @@ def _without_repeats(paths: Sequence[Path]) -> list[Path]:
     return [path for target, path in targets.items() if targets.keys().isdisjoint(target.parents)]
 
 
-def _runs_of_folder(
-    folder: Path, paths: Sequence[Path], reading: Reading, run_folders: bool
-) -> list[RunFiles]:
+def _runs_of_folder(folder: Path, paths: Sequence[Path], reading: Reading) -> list[RunFiles]:
     known_notes = len(reading.notes)
     contents = layout.read_found(folder, paths, reading)
     if not contents:
         reason = "".join(f"; {note}" for note in reading.notes[known_notes:][:1])
         raise NoLogsError(f"{folder}: no logs ({files.FORMATS}) in it or below it{reason}")
     if layout.is_one_loggers_folder(folder, contents):
-        if run_folders:
-            reading.note(folder, "read as one run, because one logger writes these files together")
-            return layout.folder_runs(folder, contents, reading)
-        reading.note(
-            folder,
-            "these files look like one run's, but loose files count as a run each;"
-            " name the folder above it, or import it",
-        )
-    loose = layout.loose_runs([item for item in contents if item.path.parent == folder])
-    return loose + layout.subfolder_runs(folder, contents, reading)
+        return layout.folder_runs(folder, contents, reading)
+    return layout.group_runs(folder, contents, reading)
 
 
-def _history(run: RunFiles, top: Path, run_count: int, reading: Reading) -> FoundRun:
+def _place(run: RunFiles, root: Path) -> naming.Place:
+    """A file that was named itself keeps its name. The name of a folder that was named does not."""
+    depth = len(root.parts) - root.is_file()
+    names = list(run.source.absolute().parts[depth:])
+    log = run.logs[0].path.absolute().parts[depth:]
+    if run.source == run.logs[0].path:
+        is_fixed = run.logs[0].kind in ("tensorboard", "evaluations")
+        names[-1] = "" if is_fixed else run.source.stem
+    elif run.part and len({log.path for log in run.logs}) == 1:
+        names = [*log[:-1], run.logs[0].path.stem]
+    names += filter(None, [run.logs[0].run_name])
+    return naming.Place(tuple(names), "/".join(log))
+
+
+def _history(
+    run: RunFiles, top: Path, run_count: int, config: dict[str, Any], reading: Reading
+) -> RunHistory:
     label = Path(os.path.relpath(run.source.absolute(), top)).as_posix()
     if run.part and run_count > 1:
         label = f"{label}: {run.part}"
@@ -141,4 +161,13 @@ def _history(run: RunFiles, top: Path, run_count: int, reading: Reading) -> Foun
         raise UsageError(
             f"{which}: the log is empty, with no data points; run it again or remove it"
         )
-    return FoundRun(history, run.source, run.part)
+    config = {**config, **history.config}
+    configured = identity_in(config)
+    return replace(
+        history,
+        env=history.env or configured.env,
+        variant=history.variant or configured.variant,
+        seed=configured.seed if history.seed is None else history.seed,
+        config=config,
+        source=str(run.source),
+    )

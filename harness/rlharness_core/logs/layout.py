@@ -11,9 +11,17 @@ from rlharness_core.logs.log import Log, NoStepsError, NotALogError, Reading
 from rlharness_core.logs.monitor import Episodes, merge_monitors, split_into_runs
 from rlharness_core.logs.runs import start_over
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.metric_names import FINAL_SCORES, STEP_AXIS, is_return
 
 Contents = Sequence[Log | Episodes]
-_FIXED_NAMES = ("tensorboard", "monitor")
+_FIXED_KINDS = ("tensorboard", "monitor", "evaluations")
+_FIXED_NAMES = re.compile(
+    r"progress|result|train|training|eval|evaluation|test|tb|tensorboard|csv|monitor|scalars"
+)
+"""What loggers call the files and folders of a single run."""
+_SEED_NAME = re.compile(r"(?<![a-z])seed[\W_]?\d|[_-]s\d+$", re.I)
+_RANK = re.compile(r"(?<![a-z])(env|worker|rank|actor|proc)[\W_]?\d+")
+_TRAINING = re.compile(r"(?<![a-z])(train|training)(?![a-z])")
 _EVALUATION = re.compile(r"(?<![a-z])(eval|evaluation|test|val|valid|validation)(?![a-z])")
 
 
@@ -38,9 +46,15 @@ def read_found(folder: Path, paths: Sequence[Path], reading: Reading) -> list[Lo
                 reading.notes.append(f"passed over {error}")
         except NoStepsError as error:
             stepless[path] = str(error)
+    finals = [item for item in contents if _is_final_score(item)]
+    if len(finals) < len(contents):
+        # Beside curves, a table of final scores is a summary of the same runs.
+        stepless |= {item.path: f"{item.path}: it has final scores only" for item in finals}
+        contents = [item for item in contents if not _is_final_score(item)]
     with_logs = _by_subfolder(folder, contents)
     for path, problem in stepless.items():
-        if with_logs.keys().isdisjoint(path.parents):
+        is_summary = path.parent == folder and any(item.path == path for item in finals)
+        if with_logs.keys().isdisjoint(path.parents) and not is_summary:
             raise UsageError(f"{problem}; if it is not a run, move it")
         reading.notes.append(f"passed over {problem}")
     return contents
@@ -53,12 +67,12 @@ def loose_runs(contents: Contents) -> list[RunFiles]:
     return runs + [RunFiles(files[0].path, [merge_monitors(files)]) for files in monitors]
 
 
-def subfolder_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunFiles]:
-    """One run for each subfolder, unless that only holds the folders of several runs."""
-    runs: list[RunFiles] = []
+def group_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunFiles]:
+    """One run for each loose file and each subfolder, unless that holds several runs itself."""
+    runs = _paired(folder, loose_runs([i for i in contents if i.path.parent == folder]), reading)
     for subfolder, own in _by_subfolder(folder, contents).items():
         if _holds_several_runs(subfolder, own):
-            runs += subfolder_runs(subfolder, own, reading)
+            runs += group_runs(subfolder, own, reading)
         else:
             runs += folder_runs(subfolder, own, reading)
     return runs
@@ -80,15 +94,55 @@ def folder_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunF
 
 def is_one_loggers_folder(folder: Path, contents: Contents) -> bool:
     """Whether the files have the fixed names that one logger gives, with no run in them twice."""
-    below = [item for item in contents if item.path.parent != folder]
     loose = loose_runs([item for item in contents if item.path.parent == folder])
     logs = [log for run in loose for log in run.logs]
+    below = _by_subfolder(folder, contents)
+    is_fixed = [log.kind in _FIXED_KINDS or _has_fixed_name(log.path) for log in logs]
+    # SB3 puts its events in a folder of their own, and a seed's folder holds tables as well.
+    is_fixed += [
+        _has_fixed_name(subfolder)
+        or _is_evaluation(folder, subfolder)
+        or (bool(logs) and all(getattr(item, "kind", "") == "tensorboard" for item in own))
+        for subfolder, own in below.items()
+    ]
+    training = [[log] for log in logs if not _is_evaluation(folder, log.path)]
+    training += _subfolder_logs(folder, contents)
     return (
-        len(logs) + bool(below) > 1
-        and all(_is_evaluation(folder, item.path) for item in below)
-        and all(log.kind in _FIXED_NAMES or log.path.stem.lower() == "progress" for log in logs)
-        and not any(start_over([first], [second]) for first, second in combinations(logs, 2))
+        (
+            len(is_fixed) > 1
+            or folder / "scalars" in below
+            or any(log.kind == "monitor" for log in logs)
+        )
+        and all(is_fixed)
+        and not any(log.part for log in logs if sum(log.path == o.path for o in logs) > 1)
+        and not any(start_over(first, second) for first, second in combinations(training, 2))
     )
+
+
+def _has_fixed_name(path: Path) -> bool:
+    return bool(_FIXED_NAMES.fullmatch(path.stem.lower()))
+
+
+def _is_final_score(item: Log | Episodes) -> bool:
+    return isinstance(item, Log) and item.config.get(STEP_AXIS) == FINAL_SCORES
+
+
+def _paired(folder: Path, runs: list[RunFiles], reading: Reading) -> list[RunFiles]:
+    """Join loose files that belong to one run, such as `seed0_train.csv` and `seed0_eval.csv`."""
+    by_name: dict[tuple[str, str], list[RunFiles]] = {}
+    for run in runs:
+        stem = run.source.stem.lower()
+        name = re.sub(r"[\W_]+", "", _EVALUATION.sub("", _TRAINING.sub("", stem)))
+        is_fixed = run.logs[0].kind in _FIXED_KINDS
+        by_name.setdefault((run.source.name if is_fixed else name, run.part), []).append(run)
+    paired = []
+    for own in by_name.values():
+        evaluations = [run for run in own if _is_evaluation(folder, run.source)]
+        if len(own) == 2 and len(evaluations) == 1:
+            logs = _training_logs(folder, [log for run in own for log in run.logs], reading)
+            own = [replace(run, logs=logs) for run in own if run is not evaluations[0]]
+        paired += own
+    return paired
 
 
 def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[Log]:
@@ -96,7 +150,9 @@ def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[L
     evaluation = [item for item in contents if _is_evaluation(folder, item.path)]
     if len(evaluation) == len(contents):
         evaluation = []
-    training = [item for item in contents if not any(item is other for other in evaluation)]
+    training = [
+        item for item in contents if not evaluation or not _is_evaluation(folder, item.path)
+    ]
     logs = [log for log in training if isinstance(log, Log)]
     if monitors := [file for file in training if isinstance(file, Episodes)]:
         logs.append(merge_monitors(monitors))
@@ -114,7 +170,7 @@ def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[L
 
 def _is_evaluation(folder: Path, path: Path) -> bool:
     """By the names below the run's folder. An event file's name only tells its host."""
-    parts = [part for part in path.relative_to(folder).parts if "tfevents" not in part]
+    parts = [part for part in path.parts[len(folder.parts) :] if "tfevents" not in part]
     return bool(_EVALUATION.search("/".join(parts).lower()))
 
 
@@ -122,19 +178,51 @@ def _by_subfolder(folder: Path, contents: Contents) -> dict[Path, list[Log | Epi
     subfolders: dict[Path, list[Log | Episodes]] = {}
     for item in contents:
         if item.path.parent != folder:
-            subfolders.setdefault(folder / item.path.relative_to(folder).parts[0], []).append(item)
+            subfolders.setdefault(folder / item.path.parts[len(folder.parts)], []).append(item)
     return subfolders
 
 
 def _holds_several_runs(folder: Path, contents: Contents) -> bool:
-    if any(item.path.parent == folder for item in contents):
-        return False
+    """Whether two of the files or subfolders each record a metric from the start of training."""
+    loose = [item for item in contents if item.path.parent == folder]
     subfolders = _by_subfolder(folder, contents)
-    if len(subfolders) == 1:
+    if _are_several_runs(folder, loose):
+        return True
+    if len(subfolders) == 1 and not loose:
         return _holds_several_runs(*next(iter(subfolders.items())))
-    candidates = [
-        _training_logs(subfolder, own, Reading())
-        for subfolder, own in subfolders.items()
-        if not _is_evaluation(folder, subfolder)
+    if loose and not all(_SEED_NAME.search(subfolder.name) for subfolder in subfolders):
+        return False
+    below = _subfolder_logs(folder, contents)
+    if any(start_over(first, second) for first, second in combinations(below, 2)):
+        return True
+    return any(_holds_several_runs(subfolder, own) for subfolder, own in subfolders.items())
+
+
+def _are_several_runs(folder: Path, loose: Contents) -> bool:
+    """Whether tables side by side are runs. Event files that start over are a restart."""
+    runs = [
+        run.logs
+        for run in loose_runs(loose)
+        if not _is_evaluation(folder, run.source) or _SEED_NAME.search(run.source.name)
+        if run.logs[0].kind in ("table", "json") or _SEED_NAME.search(run.source.name)
+        if not _RANK.search(run.source.stem.lower()) and "scalars" not in run.source.parts[-4:]
     ]
-    return any(start_over(first, second) for first, second in combinations(candidates, 2))
+    for (first,), (second,) in combinations(runs, 2):
+        is_alike = first.metrics.keys() == second.metrics.keys()
+        have_returns = all(any(map(is_return, log.metrics)) for log in (first, second))
+        are_named = not any(_has_fixed_name(log.path) for log in (first, second))
+        are_peers = have_returns or (is_alike and len(runs) == len(loose))
+        if first.path != second.path and are_named and are_peers and start_over([first], [second]):
+            return True
+    return False
+
+
+def _subfolder_logs(folder: Path, contents: Contents) -> list[list[Log]]:
+    """The logs of each subfolder that could be a run, which an `eval/` beside training is not."""
+    has_training = not all(_is_evaluation(folder, item.path) for item in contents)
+    return [
+        _training_logs(subfolder, own, Reading())
+        for subfolder, own in _by_subfolder(folder, contents).items()
+        if not (has_training and _is_evaluation(folder, subfolder))
+        or _SEED_NAME.search(subfolder.name)
+    ]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rlharness_core.records.errors import UsageError
 
-Kind = Literal["table", "json", "tensorboard", "monitor"]
+Kind = Literal["table", "json", "tensorboard", "evaluations", "monitor"]
 
 
 class NotALogError(UsageError):
@@ -48,6 +48,9 @@ class Log:
     """Seconds since 1970, where the file says."""
     resumed_at: int | None = None
     """The step from which the writer declared all earlier files void."""
+    variant: str | None = None
+    run_name: str = ""
+    """What the user called the run inside the file. It may name the run's task or variant."""
 
 
 @dataclass
@@ -56,6 +59,10 @@ class Reading:
 
     step_column: str | None = None
     notes: list[str] = field(default_factory=list)
+    layout: str | None = None
+    """Where in a path the task, the variant and the seed stand, as `--layout` gives it."""
+    is_one_run: bool = False
+    """Whether one training run wrote the files, so that its tasks and agents are no runs."""
 
     def note(self, path: Path, message: str) -> None:
         if f"{path}: {message}" not in self.notes:

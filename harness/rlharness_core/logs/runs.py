@@ -1,6 +1,5 @@
 """One run's logs, of whatever kinds, merged into its history."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) 
             name: to_curve(points, partial(reading.note, source))
             for name, points in _joined(of_kind).items()
         }
-        for name, curve in names.with_standard_names(own).items():
+        for name, curve in names.with_standard_names(_on_total_frames(own)).items():
             # A monitor file comes last and only fills in: its steps are sums, not counts.
             if name not in curves or (kind != "monitor" and _span(curve) > _span(curves[name])):
                 curves[name] = curve
@@ -32,16 +31,13 @@ def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) 
         if len(curves[name].values) < len(logged.values):
             reading.note(source, f"NaN between values of {name} is taken to mean no episode ended")
     has_diverged = EPISODE_RETURN in curves and not np.isfinite(curves[EPISODE_RETURN].values[-1])
-    named_seed = re.search(r"(?<![a-z])seed[\W_]?(\d{1,18})(?!\d)", label.lower())
     return RunHistory(
         label,
         dict(sorted(curves.items())),
         status="diverged" if has_diverged else "finished",
         env=next((log.env for log in logs if log.env), None),
-        seed=next(
-            (log.seed for log in logs if log.seed is not None),
-            int(named_seed[1]) if named_seed else None,
-        ),
+        seed=next((log.seed for log in logs if log.seed is not None), None),
+        variant=next((log.variant for log in logs if log.variant), None),
         config={key: value for log in logs for key, value in log.config.items()},
     )
 
@@ -55,6 +51,23 @@ def start_over(logs: Sequence[Log], others: Sequence[Log]) -> bool:
                 if abs(first[0] - second[0]) <= 0.1 * min(np.ptp(first), np.ptp(second)):
                     return True
     return False
+
+
+def _on_total_frames(curves: dict[str, Curve]) -> dict[str, Curve]:
+    """Move curves from TorchRL's iterations to the environment steps that it logs as a metric."""
+    name = names.find([names.TOTAL_FRAMES], curves)
+    if name is None:
+        return curves
+    iterations, frames = curves[name].env_steps, curves[name].values
+    if not (np.isfinite(frames).all() and (np.diff(frames) >= np.diff(iterations)).all()):
+        return curves
+    moved = {}
+    for metric, curve in curves.items():
+        within = (iterations[0] <= curve.env_steps) & (curve.env_steps <= iterations[-1])
+        if metric != name and within.any():
+            env_steps = np.interp(curve.env_steps[within], iterations, frames)
+            moved[metric] = Curve(env_steps.astype(np.int64), curve.values[within])
+    return moved or curves
 
 
 def _beginning(log: Log) -> tuple[float, int]:

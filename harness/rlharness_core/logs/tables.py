@@ -3,6 +3,7 @@
 import csv
 import heapq
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from rlharness_core.records.errors import UsageError
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 100
+SEED_HEADER = re.compile(r"(?<![a-z])(?:seed|run|trial)[\W_]?(\d{1,18})(?![\d.])", re.I)
+"""A column that holds one seed's values."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +97,14 @@ def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, s
     top = [f"{line.lstrip('# ')}\n" for line in lines[:HEADER_WITHIN_LINES]]
     best: tuple[int, int, str, list[str]] | None = None
     for line, delimiter, cells in heapq.merge(*(_top_rows(top, mark) for mark in DELIMITERS)):
-        if any(map(is_number, cells)):
+        if any(map(is_number, cells)) and not _numbers_seeds(cells, counters):
             if best and delimiter == best[2] and len(cells) >= len(best[3]):
                 break
             continue
         score = (
             2 * bool(names.find(counters, cells))
             + any(map(names.is_return, cells))
-            + any(cell.upper().endswith("__MIN") for cell in cells)
+            + any(cell.upper().endswith("__MIN") or SEED_HEADER.search(cell) for cell in cells[1:])
         )
         if score and (best is None or score > best[0] or len(cells) > len(best[3])):
             best = (score, line, delimiter, cells)
@@ -112,6 +115,12 @@ def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, s
             " name the columns `env_steps` and `episode_return`, or import with --step-column"
         )
     return best[1:]
+
+
+def _numbers_seeds(cells: list[str], counters: list[str]) -> bool:
+    """Whether this is a header such as `step,0,1,2`."""
+    seeds = [cell for cell in cells[1:] if cell.isdecimal()]
+    return bool(names.find(counters, cells[:1])) and 1 < len(set(seeds)) == len(seeds)
 
 
 def _top_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, str, list[str]]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rlharness_core.logs.columns import logs_of_table
 from rlharness_core.logs.log import Log, NotALogError, Reading
 from rlharness_core.logs.tables import Table
+from rlharness_core.records.errors import UsageError
 
 _BANDS = ("__MIN", "__MAX")
 
@@ -31,6 +32,13 @@ def _has_bands(table: Table) -> bool:
     return any(name.upper().endswith(_BANDS) for name in table.header)
 
 
+def _spans_a_range(table: Table, name: str) -> bool:
+    """Whether a series' lowest and highest values differ, as those of several runs do."""
+    columns = dict(zip(map(str.upper, table.header), table.columns, strict=True))
+    low, high = (columns.get(name.upper() + band) for band in _BANDS)
+    return low != high
+
+
 def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
     """One log for each run in the chart. Runs that share a name stay apart."""
     shared: dict[str, Sequence[str]] = {}
@@ -48,8 +56,11 @@ def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
         seen[name] += 1
         label = run if seen[name] == 1 else f"{run} ({seen[name]})"
         runs.setdefault(label, {})[metric] = column
-        if ": " in run:
-            reading.note(table.path, f"{run!r} may be a mean of grouped runs; it counts as one run")
+        if (": " in run or run.lower() == "grouped runs") and _spans_a_range(table, name):
+            raise UsageError(
+                f"{table.path}: {run!r} is the mean of a group of runs, whose seeds the export does"
+                " not hold; turn grouping off in Weights & Biases, and export the chart again"
+            )
     if not _has_bands(table):
         reading.note(
             table.path, "columns are read as `RUN - METRIC`, as Weights & Biases names them"
@@ -69,5 +80,6 @@ def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
             [table.lines[row] for row in rows],
             delimiter=table.delimiter,
         )
-        logs += [replace(log, part=label) for log in logs_of_table(single, "table", reading)]
+        found = logs_of_table(single, "table", reading)
+        logs += [replace(log, part=label, run_name=label) for log in found]
     return logs

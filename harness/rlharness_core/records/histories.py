@@ -63,15 +63,20 @@ class RunHistory:
     curves: Mapping[str, Curve]
     status: RunStatus = "finished"
     env: str | None = None
+    """The task."""
     seed: int | None = None
     run_id: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     provenance: Provenance = field(default_factory=Provenance)
+    variant: str | None = None
+    """The agent or setting, where a file or folder of logs holds several."""
+    source: str | None = None
+    """The file or folder that the run was read from."""
 
 
 @dataclass(frozen=True)
 class RunGroup:
-    """Runs that differ only in their seed, and perhaps their environment."""
+    """The runs under one name or path: seeds, on one task or on several."""
 
     name: str
     runs: tuple[RunHistory, ...]

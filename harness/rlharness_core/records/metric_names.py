@@ -12,6 +12,11 @@ T = TypeVar("T")
 STEP_AXIS = "step_axis"
 """The config key that names a run's axis, present only if that is not environment steps."""
 
+FINAL_SCORES = "final scores"
+"""The axis of a run of which only the final score is known."""
+TOTAL_FRAMES = "counters/total_frames"
+"""TorchRL logs environment steps under this name, and every metric against its iterations."""
+
 # In each list the best name comes first.
 ENV_STEPS = (
     "env_steps",
@@ -25,6 +30,12 @@ ENV_STEPS = (
     "num_env_steps_sampled_lifetime",
     "timesteps_total",
     "TotalEnvInteracts",
+    TOTAL_FRAMES,
+    "total_frames",
+    "exploration/num steps total",
+    "expl/num steps total",
+    "Number of env steps total",
+    "total/steps",
     "global_step",
     "global_steps",
     "train/global_step",
@@ -54,6 +65,12 @@ RETURNS = {
         "objective/scores",
         "train/objective/scores",
         "AverageEpRet",
+        "ray/tune/env_runners/episode_return_mean",
+        "ray/tune/episode_reward_mean",
+        "collection/reward/episode_reward_mean",
+        "exploration/Average Returns",
+        "expl/Average Returns",
+        "rollout/return",
         "train/episode_return",
         "train/episode_reward",
         "train/return",
@@ -82,6 +99,10 @@ RETURNS = {
         "rewards",
         "score",
         "r",
+        "average_episode_return",
+        "final_return",
+        "final_reward",
+        "final_score",
     ),
     EVAL_RETURN: (
         EVAL_RETURN,
@@ -96,13 +117,23 @@ RETURNS = {
         "test/return",
         "test/reward",
         "AverageTestEpRet",
+        "average_test_episode_return",
+        "evaluation/Average Returns",
+        "eval/Average Returns",
+        "evaluation/episode_reward_mean",
+        "eval/reward/episode_reward_mean",
+        "eval/return",
     ),
 }
 
+SUCCESS = ("success", "success_rate", "episode_success", "eval/success_rate", "is_success")
 RUNS = ("run_id", "run_name", "run")
 SEEDS = ("seed",)
-ENVS = ("env_id", "env_name", "env", "environment")
-VARIANTS = ("algorithm", "algo", "variant", "method", "group")
+ENVS = ("env_id", "env_name", "env", "environment", "gym_id")
+TASKS = ("task", "task_name", "task_id", "game", "scenario", "map_name", "benchmark")
+DOMAINS = ("domain", "domain_name")
+ALGORITHMS = ("algorithm", "algo", "alg", "agent", "agent_name", "method")
+VARIANTS = (*ALGORITHMS, "variant", "group", "model", "condition")
 PHASES = ("phase", "split", "mode")
 METRIC_NAMES = ("metric", "metric_name", "key", "tag", "variable")
 
@@ -120,6 +151,7 @@ def find(wanted: Iterable[str], names: Iterable[str]) -> str | None:
     return next((by_key[key(name)] for name in wanted if key(name) in by_key), None)
 
 
+@lru_cache(maxsize=10_000)
 def is_return(name: str) -> bool:
     """Whether some tool logs a training or an evaluation return under this name."""
     return any(find(aliases, [name]) for aliases in RETURNS.values())

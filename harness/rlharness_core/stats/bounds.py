@@ -68,11 +68,36 @@ def upper_bound(base: Sample, candidate: Sample, alpha: float) -> float:
     pooled = (base.seeds * base.second + candidate.seeds * candidate.second) / pooled_freedom
     pooled_error = math.sqrt(pooled * (1 / base.seeds + 1 / candidate.seeds))
     half_width = -special.stdtrit(pooled_freedom, alpha) * pooled_error
-    if variance := base.variance_of_mean + candidate.variance_of_mean:
-        shares = [(side.variance_of_mean / variance, side.seeds) for side in (base, candidate)]
-        freedom = 1 / sum(share**2 / (seeds - 1) for share, seeds in shares)
-        half_width = max(half_width, -special.stdtrit(freedom, alpha) * math.sqrt(variance))
+    if base.variance_of_mean + candidate.variance_of_mean:
+        error, freedom = _welch_error(base, candidate)
+        half_width = max(half_width, -special.stdtrit(freedom, alpha) * error)
     return float(candidate.mean - base.mean + half_width)
+
+
+def welch_test(base: Sample, candidate: Sample, alpha: float) -> tuple[float, float]:
+    """The two-sided p-value of t = (x̄ − ȳ) / se, and the half-width of the interval at 1 − α.
+
+    If no seed differs from the others of its side, t does not exist. The p-value is then the exact
+    one of a permutation test, 2 / C(m + n, m), and the interval is a point or has no ends.
+    """
+    difference = candidate.mean - base.mean
+    if min(base.seeds, candidate.seeds) < 2:
+        return 1.0, math.inf
+    rounding = (1e-12 * max(abs(base.mean), abs(candidate.mean))) ** 2
+    if base.variance_of_mean + candidate.variance_of_mean <= rounding:
+        p_value = 2 / math.comb(base.seeds + candidate.seeds, base.seeds)
+        half_width = 0.0 if p_value < alpha else math.inf
+        return p_value if difference**2 > rounding else 1.0, half_width
+    error, freedom = _welch_error(base, candidate)
+    p_value = float(2 * special.stdtr(freedom, -abs(difference) / error))
+    return p_value, float(-special.stdtrit(freedom, alpha / 2) * error)
+
+
+def _welch_error(base: Sample, candidate: Sample) -> tuple[float, float]:
+    """se = √(v₁ + v₂) and ν = (v₁ + v₂)² / Σ vᵢ² / (nᵢ − 1), where vᵢ = sᵢ² / nᵢ."""
+    variance = base.variance_of_mean + candidate.variance_of_mean
+    shares = [(side.variance_of_mean / variance, side.seeds) for side in (base, candidate)]
+    return math.sqrt(variance), 1 / sum(share**2 / (seeds - 1) for share, seeds in shares)
 
 
 def _weighted_mean_cumulants(sample: Sample, imagined: float) -> tuple[float, float, float, float]:

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from rlharness_core.records.estimate import Estimate
 from rlharness_core.records.histories import RunGroup
 from rlharness_core.records.verdicts import PASSING, Verdict
+from rlharness_core.stats.frames import frame
+from rlharness_core.stats.margins import DEFAULT_MARGIN, Margin
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Criterion = Literal["final", "area"]
+Test = Literal["no-worse", "welch"]
 CRITERION_NAMES: dict[Criterion, str] = {"final": "final value", "area": "area under the curve"}
 
 
@@ -40,7 +43,7 @@ class ComparisonRow:
     verdict: Verdict
     difference: float
     interval: tuple[float, float]
-    """The two one-sided bounds that decide the verdict."""
+    """The bounds that decide the verdict."""
     margin: float
     """The loss that is accepted, never negative."""
     limit: float
@@ -52,6 +55,8 @@ class ComparisonRow:
     env_steps: tuple[int, int]
     """The range that the curves were compared on."""
     seeds_needed: int | None = None
+    p_value: float | None = None
+    """For Welch's test: two-sided, and before the correction for the other rows."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,9 @@ class Comparison:
     """False where the margin is a percentage and the base shows no gain to take it of."""
     output: str = ""
     """For `error`: the end of what the failed run printed."""
+    test: Test = "no-worse"
+    accepted_loss: Margin = field(default=DEFAULT_MARGIN, repr=False)
+    """The margin as it was asked for, before it was put in the units of any task."""
 
     @property
     def passed(self) -> bool:
@@ -135,6 +143,7 @@ class Comparison:
                 "first_env_step": row.env_steps[0],
                 "last_env_step": row.env_steps[1],
                 "seeds_needed": row.seeds_needed,
+                "p_value": row.p_value,
             }
             for row in self.rows
         ]
@@ -178,6 +187,7 @@ class Comparison:
             "summary": self.summary,
             "base": self.base.name,
             "candidate": self.candidate.name,
+            "test": self.test,
             "metric": self.metric,
             "lower_is_better": self.lower_is_better,
             "difference": self.difference,
@@ -190,13 +200,6 @@ class Comparison:
             "notes": self.notes,
             "advice": self.advice,
         }
-
-
-def frame(records: list[dict[str, Any]]) -> "pd.DataFrame":
-    """Records as a frame. Pandas is imported only for those who ask for one."""
-    import pandas as pd
-
-    return pd.DataFrame(records)
 
 
 def _columns(name: str, estimate: Estimate) -> dict[str, float]:

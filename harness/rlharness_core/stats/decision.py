@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rlharness_core.records.errors import UsageError
 from rlharness_core.records.verdicts import Verdict
-from rlharness_core.stats.bounds import Sample, lower_bound, upper_bound
-from rlharness_core.stats.comparison import Criterion
+from rlharness_core.stats.bounds import Sample, lower_bound, upper_bound, welch_test
+from rlharness_core.stats.comparison import Criterion, Test
 from rlharness_core.stats.looks import MIN_SEEDS
 from rlharness_core.stats.margins import Margin
 
@@ -18,7 +19,7 @@ Scores = NDArray[np.float64]
 
 UNSEEN_START_MARGINS = 10
 """Where the curves do not show an untrained policy, a collapse costs at least this many margins."""
-_WORST_FIRST: tuple[Verdict, ...] = ("error", "regressed", "inconclusive", "better", "no-worse")
+WORST_FIRST: tuple[Verdict, ...] = ("error", "regressed", "inconclusive", "better", "no-worse")
 _FOUR_TIMES_IN_FIVE = 0.84
 _SEED_COUNTS = (
     *range(MIN_SEEDS, 20),
@@ -49,6 +50,8 @@ class Scale:
     """The score of a seed that has learned nothing."""
     trend: int
     """1 if the base clearly improves as it trains, -1 if it clearly worsens, else 0."""
+    has_margin: bool = True
+    """False where the margin is a percentage and the base gains nothing."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,13 @@ class Decision:
     base: Scores
     candidate: Scores
     seeds_needed: int | None
+    p_value: float | None = None
+
+
+def parse_test(test: str | None) -> Test:
+    if test not in (None, "no-worse", "welch"):
+        raise UsageError(f"there is no test {test!r}; --test takes no-worse or welch")
+    return "welch" if test == "welch" else "no-worse"
 
 
 def measure_scale(base: SideScores, margin: Margin, logged_from_start: bool = True) -> Scale:
@@ -81,7 +91,39 @@ def measure_scale(base: SideScores, margin: Margin, logged_from_start: bool = Tr
         deep = float(final[sound].mean()) - UNSEEN_START_MARGINS * in_units
         never_negative = min(base.start[sound].min(), final[sound].min()) > 0
         collapse = min(start, max(deep, 0.0) if never_negative else deep)
-    return Scale(start, gains.mean, in_units, collapse, trend)
+    has_margin = in_units > 0 or not margin.relative or not margin.size
+    return Scale(start, gains.mean, in_units, collapse, trend, has_margin)
+
+
+def with_collapses(
+    base: SideScores, candidate: SideScores, criterion: Criterion, scale: Scale
+) -> tuple[Scores, Scores]:
+    """Both sides' scores, where a broken run gets a collapse or any lower score of another."""
+    old, new = base.by_criterion[criterion], candidate.by_criterion[criterion]
+    worst = np.fmin.reduce(np.concatenate([old, new]), initial=scale.collapse)
+    return np.where(np.isnan(old), worst, old), np.where(np.isnan(new), worst, new)
+
+
+def decide_by_welch(
+    base: SideScores, candidate: SideScores, scale: Scale, alpha: float
+) -> Decision:
+    """Whether the mean final values differ, by Welch's two-sided test at α.
+
+    A gain also has to hold if the candidate's runs that ended early had collapsed.
+    """
+    old, new = with_collapses(base, candidate, "final", scale)
+    worst = min(scale.collapse, old.min(), new.min())
+    feared = new if candidate.cut_short is None else np.where(candidate.cut_short, worst, new)
+    difference = float(new.mean() - old.mean())
+    p_value, half_width = welch_test(Sample.of(old), Sample.of(new), alpha)
+    verdict: Verdict = "inconclusive"
+    if p_value < alpha and difference < 0:
+        verdict = "regressed"
+    elif p_value < alpha and feared.mean() > old.mean():
+        holds = welch_test(Sample.of(old), Sample.of(feared), alpha)[0] < alpha
+        verdict = "better" if holds else verdict
+    low, high = difference - half_width, difference + half_width
+    return Decision(verdict, difference, low, high, old, new, None, p_value)
 
 
 def decide(
@@ -93,7 +135,7 @@ def decide(
     rows: int,
     alpha_with: Callable[[int], float] | None = None,
 ) -> Decision:
-    """Judge one of `rows` criteria and environments.
+    """Judge one of `rows` criteria and tasks.
 
         regressed   upper(α / rows) < 0  and  difference < −margin
         better      lower(α / rows) > 0
@@ -102,13 +144,12 @@ def decide(
     A pass needs every row, so one bad row alone must slip through for a false one, and α is not
     divided. Any one row can claim `regressed` or `better`, so there it is. `alpha_with(seeds)` is
     the α that a larger test would have; given that, `seeds_needed` is estimated.
+
+    Without a margin nothing says how bad a collapse would be, so there is no lower bound.
     """
-    base_seeds = base.by_criterion[criterion].size
-    both = np.concatenate([base.by_criterion[criterion], candidate.by_criterion[criterion]])
-    worst = float(np.fmin.reduce(both, initial=scale.collapse))
-    best = float(np.fmax.reduce(both, initial=worst))
-    both[np.isnan(both)] = worst
-    base_scores, scores = both[:base_seeds], both[base_seeds:]
+    base_scores, scores = with_collapses(base, candidate, criterion, scale)
+    worst = float(min(scale.collapse, base_scores.min(), scores.min()))
+    best = float(max(base_scores.max(), scores.max()))
     reference, hoped = Sample.of(base_scores), Sample.of(scores)
     feared = hoped
     if candidate.cut_short is not None:
@@ -117,17 +158,20 @@ def decide(
     low = lower_bound(reference, feared, worst, best, alpha)
     high = upper_bound(reference, hoped, alpha / rows)
 
+    if not scale.has_margin:
+        return Decision("inconclusive", difference, -math.inf, high, base_scores, scores, None)
     within_margin = low > -scale.margin
-    if low > 0:
-        # The interval claims a gain only where `better` does.
-        low = max(lower_bound(reference, feared, worst, best, alpha / rows), 0.0)
+    # A gain is claimed at the stricter level, and the interval shows the bound that was used.
+    strict_low = lower_bound(reference, feared, worst, best, alpha / rows) if low > 0 else low
+    if strict_low > -scale.margin:
+        low = strict_low
 
     verdict: Verdict = "inconclusive"
     if min(reference.seeds, hoped.seeds) >= MIN_SEEDS:
         if high < 0 and difference < -scale.margin:
             verdict = "regressed"
         elif within_margin:
-            verdict = "better" if low > 0 else "no-worse"
+            verdict = "better" if strict_low > 0 else "no-worse"
 
     def would_decide(seeds: int) -> bool:
         """Whether that many seeds like these would give a verdict about four times in five."""
@@ -150,4 +194,4 @@ def decide(
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
     """Any regression fails, and a pass needs every part to pass."""
-    return min(verdicts, key=_WORST_FIRST.index)
+    return min(verdicts, key=WORST_FIRST.index)

@@ -1,6 +1,6 @@
-"""Summaries of scores over seeds, with their intervals. They describe; `bounds` decides."""
+"""Summaries of scores over seeds, with their intervals. No verdict rests on these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,29 +34,41 @@ def mean_band(
 
 def interquartile_mean(scores: ArrayLike) -> float:
     """The mean without the lowest and the highest ⌊n / 4⌋ scores."""
-    return float(_middle_means(np.asarray(scores, dtype=np.float64).reshape(1, -1))[0])
+    return float(middle_means(np.asarray(scores, dtype=np.float64).reshape(1, -1))[0])
 
 
-def interquartile_mean_interval(
-    scores_by_env: Sequence[ArrayLike], confidence: float = CONFIDENCE
-) -> Estimate:
-    """The interquartile mean of all scores, with a percentile bootstrap within each environment.
+def interquartile_mean_interval(scores_by_env: Sequence[ArrayLike]) -> Estimate:
+    """The interquartile mean of all scores, with a percentile bootstrap within each task."""
+    return bootstrap_estimates(scores_by_env, lambda rows: middle_means(rows)[:, None])[0]
 
-    The resampling is seeded, and does not depend on the order of the seeds.
+
+def bootstrap_estimates(
+    scores_by_env: Sequence[ArrayLike],
+    statistics: Callable[[NDArray[np.float64]], NDArray[np.float64]],
+    resamples: int | None = None,
+) -> list[Estimate]:
+    """Statistics with 95% percentile intervals, from drawing each task's seeds with replacement.
+
+    `statistics` maps rows of scores, task after task, to a row of figures for each. The resampling
+    is seeded, and does not depend on the order of the seeds.
     """
     strata = [np.sort(np.asarray(scores, dtype=np.float64)) for scores in scores_by_env]
-    value = interquartile_mean(np.concatenate(strata))
+    values = statistics(np.concatenate(strata)[None])[0]
     if min(stratum.size for stratum in strata) < 2:
-        return Estimate(value, np.nan, np.nan)
-    generator = np.random.default_rng(0)
+        return [Estimate(float(value), np.nan, np.nan) for value in values]
+    generator, resamples = np.random.default_rng(0), resamples or BOOTSTRAP_RESAMPLES
     at_once = max(1, _RESAMPLED_VALUES_AT_ONCE // sum(stratum.size for stratum in strata))
-    means = []
-    for done in range(0, BOOTSTRAP_RESAMPLES, at_once):
-        count = min(at_once, BOOTSTRAP_RESAMPLES - done)
+    figures = []
+    for done in range(0, resamples, at_once):
+        count = min(at_once, resamples - done)
         drawn = [generator.choice(stratum, (count, stratum.size)) for stratum in strata]
-        means.append(_middle_means(np.hstack(drawn)))
-    low, high = np.quantile(np.concatenate(means), [(1 - confidence) / 2, (1 + confidence) / 2])
-    return Estimate(value, float(low), float(high))
+        figures.append(statistics(np.hstack(drawn)))
+    return list(map(percentile_estimate, values, np.concatenate(figures).T))
+
+
+def percentile_estimate(value: float, resampled: NDArray[np.float64]) -> Estimate:
+    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(float(value), float(low), float(high))
 
 
 def probability_of_improvement(
@@ -88,6 +100,7 @@ def probability_of_improvement(
     return Estimate(value, float(inside.min(initial=value)), float(inside.max(initial=value)))
 
 
-def _middle_means(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+def middle_means(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The interquartile mean of each row."""
     cut = rows.shape[1] // 4
     return np.asarray(np.sort(rows, axis=1)[:, cut : rows.shape[1] - cut].mean(axis=1))

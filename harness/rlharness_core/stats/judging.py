@@ -1,6 +1,6 @@
 """Judge groups of runs against a base."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,8 +14,16 @@ from rlharness_core.stats.comparison import (
     ComparisonRow,
     Criterion,
     SideSummary,
+    Test,
 )
-from rlharness_core.stats.decision import Scale, Scores, decide, measure_scale, overall
+from rlharness_core.stats.decision import (
+    Scale,
+    Scores,
+    decide,
+    decide_by_welch,
+    measure_scale,
+    overall,
+)
 from rlharness_core.stats.estimates import (
     interquartile_mean_interval,
     mean_interval,
@@ -25,15 +33,23 @@ from rlharness_core.stats.looks import ALPHA, MIN_SEEDS, look_alpha
 from rlharness_core.stats.margins import Margin, parse_margin
 from rlharness_core.stats.metrics import choose_metric, is_lower_better, spelled_as
 from rlharness_core.stats.scoring import (
+    SAME_LENGTH_SHARE,
     EnvScores,
     Remarks,
     counted_runs,
     pair_by_env,
+    remark_on_lengths,
     require_one_axis,
+    runs_by_env,
     score_env,
+    shared_range,
 )
-from rlharness_core.stats.text import describe
+from rlharness_core.stats.text import describe, tally
 
+WELCH_ASSUMPTION = (
+    "Welch's test assumes that the mean over seeds is nearly normal, so it can miss a rare "
+    "collapse."
+)
 _OPENINGS: dict[Verdict, str] = {
     "better": "{candidate} learns better than {base}",
     "no-worse": "{candidate} learns no worse than {base}",
@@ -51,6 +67,9 @@ class _Rules:
     margin: Margin
     candidates: int
     max_seeds: int | None
+    test: Test
+    ranges: Mapping[str | None, tuple[int, int]]
+    """For each task, the steps that all groups share."""
 
     @property
     def sign(self) -> int:
@@ -70,6 +89,7 @@ def compare_groups(
     margin: str | float | None = None,
     lower_is_better: bool | None = None,
     max_seeds: int | None = None,
+    test: Test = "no-worse",
 ) -> tuple[Comparison, ...]:
     """Judge each candidate against the base, at an error rate of 5% over all of them.
 
@@ -83,8 +103,9 @@ def compare_groups(
     metric = choose_metric([base, *candidates], metric)
     if lower_is_better is None:
         lower_is_better = is_lower_better(metric)
-    rules = _Rules(metric, lower_is_better, parsed_margin, len(candidates), max_seeds)
-    base, *others = (spelled_as(group, metric) for group in (base, *candidates))
+    base, *others = groups = [spelled_as(group, metric) for group in (base, *candidates)]
+    ranges = {env: shared_range(on_env, metric) for env, on_env in runs_by_env(groups).items()}
+    rules = _Rules(metric, lower_is_better, parsed_margin, len(others), max_seeds, test, ranges)
     return tuple(_compare(base, candidate, rules) for candidate in others)
 
 
@@ -95,38 +116,47 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         for group in (base, candidate)
     )
     require_one_axis(old, new, remarks)
-    envs = [
-        score_env(*pair, rules.metric, rules.sign, rules.max_seeds is not None, remarks)
-        for pair in pair_by_env(old, new, remarks)
-    ]
+    envs = [_score(*pair, rules, remarks) for pair in pair_by_env(old, new, remarks)]
     scales = [measure_scale(env.base, rules.margin, env.logged_from_start) for env in envs]
     if rules.lower_is_better is None and any(scale.trend < 0 for scale in scales):
         raise UsageError(
             f"{rules.metric} falls as {base.name!r} trains; say which way is better with "
             "--lower-is-better or --higher-is-better"
         )
-    row_count = sum(len(env.base.by_criterion) for env in envs)
-    rows = tuple(
-        _row(env, criterion, scale, rules, row_count)
+    tests = [
+        (env, criterion, scale)
         for env, scale in zip(envs, scales, strict=True)
-        for criterion in env.base.by_criterion
-    )
-    verdict = overall(row.verdict for row in rows)
+        for criterion in (env.criteria[:1] if rules.test == "welch" else env.criteria)
+    ]
+    rows = tuple(_row(*test, rules, len(tests)) for test in tests)
+    verdicts = [row.verdict for row in rows]
+    if rules.test == "welch":
+        # Any one task can show a difference, and a loss on one outweighs gains on the others.
+        verdicts = [verdict for verdict in verdicts if verdict != "inconclusive"] or verdicts
+    verdict = overall(verdicts)
     deciding = _deciding_row([row for row in rows if row.verdict == verdict], rules.sign)
     reason = describe(deciding, rules.metric)
+    reason += tally(rows)
     needed, advice = None, ""
     no_margin = _rows_without_margin(rows, envs, scales, rules)
     if remarks.blockers and verdict != "regressed":
         verdict, reason = "inconclusive", f"{remarks.blockers[0]}; {reason}"
-        advice = "A pass needs every run to end, in every environment of the base."
+        advice = "A pass needs every run to end, on every task of the base."
     elif verdict == "inconclusive" and no_margin:
         where = f" in {no_margin[0].env}" if no_margin[0].env else ""
         advice = (
             f"The base shows no clear gain in {rules.metric}{where}, so a percentage of it makes "
-            "no margin: train for longer, or give --margin in the metric's units."
+            "no margin: give --margin in the metric's units, "
+            "or log the whole of training."
         )
+    elif verdict == "inconclusive" and rules.test == "welch":
+        advice = "No difference is significant, which does not show that there is none."
     elif verdict == "inconclusive":
         needed, advice = _what_it_would_take(rows, rules)
+    if rules.test == "welch":
+        advice = f"{advice} {WELCH_ASSUMPTION}".lstrip()
+    elif verdict == "inconclusive" and rules.max_seeds is None:
+        advice += " To ask only whether the means differ, as a paper does, use `--test welch`."
     opening = _OPENINGS[verdict].format(base=base.name, candidate=candidate.name)
     return Comparison(
         verdict,
@@ -142,14 +172,36 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         (*remarks.blockers, *remarks.notes),
         advice,
         has_margin=not no_margin,
+        test=rules.test,
+        accepted_loss=rules.margin,
     )
+
+
+def _score(
+    env: str | None, base: RunGroup, candidate: RunGroup, rules: _Rules, remarks: Remarks
+) -> EnvScores:
+    """Score a pair on its own range, or on that of all groups where that is nearly the same.
+
+    The base then has one score in every comparison, and yet a short candidate hides nothing.
+    """
+    own = shared_range([base, candidate], rules.metric, to_the_end=rules.max_seeds is not None)
+    shared = rules.ranges.get(env, own)
+    slack = (1 - SAME_LENGTH_SHARE) * own[1]
+    is_close = rules.max_seeds is None and np.abs(np.subtract(own, shared)).max() <= slack
+    pair = score_env(env, base, candidate, rules.metric, rules.sign, shared if is_close else own)
+    remark_on_lengths(pair, base, candidate, rules.metric, remarks)
+    return pair
 
 
 def _row(
     env: EnvScores, criterion: Criterion, scale: Scale, rules: _Rules, row_count: int
 ) -> ComparisonRow:
     alpha = rules.alpha(len(env.candidate_labels))
-    found = decide(env.base, env.candidate, criterion, scale, alpha, row_count, rules.alpha)
+    if rules.test == "welch":
+        found = decide_by_welch(env.base, env.candidate, scale, alpha / row_count)
+        scale = replace(scale, margin=0.0)
+    else:
+        found = decide(env.base, env.candidate, criterion, scale, alpha, row_count, rules.alpha)
     low, high = sorted((rules.sign * found.low, rules.sign * found.high))
     confidence = 1 - ALPHA / (row_count * rules.candidates)
 
@@ -176,13 +228,19 @@ def _row(
         summary(env.candidate_labels, found.candidate, env.candidate.by_criterion[criterion]),
         env.env_steps,
         found.seeds_needed,
+        found.p_value,
     )
 
 
 def _deciding_row(rows: list[ComparisonRow], sign: int) -> ComparisonRow:
-    """Of rows with one verdict, a final value before an area, then the worst for its margin."""
+    """Of rows with one verdict, a final value before an area, then the clearest or the worst."""
     return min(
-        rows, key=lambda row: (row.criterion == "area", sign * row.difference / (row.margin or 1))
+        rows,
+        key=lambda row: (
+            row.criterion == "area",
+            row.p_value or 0,
+            sign * row.difference / (row.margin or 1),
+        ),
     )
 
 
@@ -194,7 +252,10 @@ def _rows_without_margin(
     return [
         row
         for row in rows
-        if rules.margin.relative and row.verdict == "inconclusive" and row.env in unclear
+        if rules.test != "welch"
+        and rules.margin.relative
+        and row.verdict == "inconclusive"
+        and row.env in unclear
         if len(row.base.scores) >= MIN_SEEDS or not row.margin
     ]
 

@@ -14,12 +14,14 @@ from rlharness_core.records.histories import (
     RunGroup,
     RunHistory,
 )
-from rlharness_core.records.metric_names import STEP_AXIS
+from rlharness_core.records.metric_names import FINAL_SCORES, STEP_AXIS
 from rlharness_core.records.text import count, listed
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
 from rlharness_core.stats.decision import SideScores
 
+SAME_LENGTH_SHARE = 0.95
+"""Runs that cover this much of one another's steps count as equally long."""
 SHORT_SHARE = 0.75
 """A run that covers less of the range than this has an unknown end."""
 LEAST_SHARE = 1 / 3
@@ -49,6 +51,11 @@ class EnvScores:
     candidate: SideScores
     env_steps: tuple[int, int]
     logged_from_start: bool
+
+    @property
+    def criteria(self) -> list[Criterion]:
+        """The final value, and the area unless the curves are single points."""
+        return list(self.base.by_criterion)
 
 
 def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHistory]:
@@ -94,7 +101,11 @@ def require_one_axis(base: RunGroup, candidate: RunGroup, remarks: Remarks) -> N
     if len(axes) > 1:
         counted = " and ".join(f"{run} counts {axis or 'env steps'}" for axis, run in axes.items())
         raise UsageError(f"the curves cannot be aligned: {counted}; add a column `env_steps`")
-    remarks.notes.extend(f"the steps count {axis}, not env steps" for axis in axes if axis)
+    remarks.notes.extend(
+        f"the steps count {axis}, not env steps"
+        for axis in axes
+        if axis not in (None, FINAL_SCORES)
+    )
 
 
 def runs_by_env(groups: Sequence[RunGroup]) -> dict[str | None, tuple[RunGroup, ...]]:
@@ -122,7 +133,7 @@ def pair_by_env(
     if not shared:
         raise UsageError(
             f"{base.name!r} ran in {missing}, and {candidate.name!r} in {extra}; compare runs of "
-            "the same environment"
+            "the same environment, or say what the parts of a path are with --layout"
         )
     if missing:
         remarks.blockers.append(f"{candidate.name} has no run in {missing}")
@@ -131,58 +142,74 @@ def pair_by_env(
     return shared
 
 
+def shared_range(
+    groups: Sequence[RunGroup], metric: str, to_the_end: bool = False
+) -> tuple[int, int]:
+    """The steps that a typical run of every group covers, or with `to_the_end` of any group."""
+    firsts, lasts = (_typical_steps(groups, metric, end) for end in (0, -1))
+    return max(firsts), max(lasts) if to_the_end else min(lasts)
+
+
+def remark_on_lengths(
+    pair: EnvScores, base: RunGroup, candidate: RunGroup, metric: str, remarks: Remarks
+) -> None:
+    """Say where the sides of a comparison trained for different lengths, or not at all."""
+    (first, last), where = (
+        shared_range([base, candidate], metric),
+        f" in {pair.env}" * bool(pair.env),
+    )
+    lasts = _typical_steps([base, candidate], metric, -1)
+    if SHORT_SHARE * first > pair.env_steps[1]:
+        raise UsageError(
+            f"the curves of {base.name!r} and {candidate.name!r}{where} share no environment "
+            f"steps: one ends at {last:,} and the other begins at {first:,}; log the same range"
+        )
+    if min(lasts) < SAME_LENGTH_SHARE * max(lasts):
+        is_held = pair.env_steps[1] > last
+        treatment = "the shorter keeps its last level" if is_held else "the rest is not compared"
+        too_little = lasts[1] < LEAST_SHARE * lasts[0]
+        (remarks.blockers if too_little else remarks.notes).append(
+            f"{base.name} ran for {lasts[0]:,} env steps{where} and {candidate.name} for "
+            f"{lasts[1]:,}; {treatment}"
+        )
+    if np.isnan(pair.candidate.by_criterion["final"]).all():
+        remarks.blockers.append(f"every run of {candidate.name}{where} collapsed")
+    if pair.candidate.cut_short is not None and (early := int(pair.candidate.cut_short.sum())):
+        remarks.notes.append(
+            f"{count(early, 'run')} of {candidate.name}{where} ended early; "
+            "a pass has to hold even if the rest would have been a collapse"
+        )
+
+
+def _typical_steps(groups: Sequence[RunGroup], metric: str, index: int) -> list[int]:
+    """For each group with a sound curve, the median step of its first or its last points."""
+    curves = ([sound_curve(run, metric) for run in group.runs] for group in groups)
+    steps = ([curve.env_steps[index] for curve in own if curve] for own in curves)
+    return [int(np.median(own)) for own in steps if own] or [0]
+
+
 def score_env(
     env: str | None,
     base: RunGroup,
     candidate: RunGroup,
     metric: str,
     sign: int,
-    to_the_end: bool,
-    remarks: Remarks,
+    env_steps: tuple[int, int],
 ) -> EnvScores:
-    """Score both sides on the range that they share, or with `to_the_end` on the longer one's."""
-    old, new = ([_sound_curve(run, metric) for run in side.runs] for side in (base, candidate))
-    firsts, lasts = (
-        [
-            int(np.median(steps))
-            for curves in (old, new)
-            if (steps := [curve.env_steps[end] for curve in curves if curve])
-        ]
-        or [0]
-        for end in (0, -1)
-    )
-    first, last = max(firsts), max(lasts) if to_the_end else min(lasts)
-    where = f" in {env}" if env else ""
-    if SHORT_SHARE * first > last:
-        raise UsageError(
-            f"the curves of {base.name!r} and {candidate.name!r}{where} share no environment "
-            f"steps: one ends at {last:,} and the other begins at {first:,}; log the same range"
-        )
-    if min(lasts) < 0.95 * max(lasts):
-        treatment = "the shorter keeps its last level" if to_the_end else "the rest is not compared"
-        too_little = lasts[1] < LEAST_SHARE * lasts[0]
-        (remarks.blockers if too_little else remarks.notes).append(
-            f"{base.name} ran for {lasts[0]:,} env steps{where} and {candidate.name} for "
-            f"{lasts[1]:,}; {treatment}"
-        )
-    if not any(new):
-        remarks.blockers.append(f"every run of {candidate.name}{where} collapsed")
+    """Score both sides from the first to the last of `env_steps`."""
+    old, new = ([sound_curve(run, metric) for run in side.runs] for side in (base, candidate))
+    first, last = env_steps
     base_ends = [curve.env_steps[-1] for curve in old if curve] or [0]
     expected_end = min(last, np.quantile(base_ends, 0.1, method="higher"))
     cut_short = np.array([bool(c and c.env_steps[-1] < SHORT_SHARE * expected_end) for c in new])
-    if cut_short.any():
-        remarks.notes.append(
-            f"{count(int(cut_short.sum()), 'run')} of {candidate.name}{where} ended early; "
-            "a pass has to hold even if the rest would have been a collapse"
-        )
 
     def per_criterion(curves: Sequence[Curve | None]) -> dict[Criterion, np.ndarray]:
         scores: dict[Criterion, list[float]] = {
-            "final": [final_return(_held(c, last), last) if c else np.nan for c in curves]
+            "final": [final_return(held_curve(c, last), last) if c else np.nan for c in curves]
         }
         if first < last:
             scores["area"] = [
-                area_under_curve(_held(c, last), last, first) if c else np.nan for c in curves
+                area_under_curve(held_curve(c, last), last, first) if c else np.nan for c in curves
             ]
         return {criterion: sign * np.array(values) for criterion, values in scores.items()}
 
@@ -203,7 +230,7 @@ def score_env(
     )
 
 
-def _sound_curve(run: RunHistory, metric: str) -> Curve | None:
+def sound_curve(run: RunHistory, metric: str) -> Curve | None:
     """The run's finite curve, or None if the run counts as a collapse."""
     curve = run.curves.get(metric, _NO_CURVE)
     if run.status != "finished" or not curve.values.size or has_diverged(curve):
@@ -213,15 +240,15 @@ def _sound_curve(run: RunHistory, metric: str) -> Curve | None:
 
 def _opening(run: RunHistory, curve: Curve | None, metric: str) -> Curve | None:
     """The curve that shows the untrained policy: evaluations often begin after training has."""
-    training = _sound_curve(run, EPISODE_RETURN) if metric == EVAL_RETURN else None
+    training = sound_curve(run, EPISODE_RETURN) if metric == EVAL_RETURN else None
     if curve and training and training.env_steps[0] < curve.env_steps[0]:
         return training
     return curve
 
 
-def _held(curve: Curve, last_env_step: int) -> Curve:
+def held_curve(curve: Curve, last_env_step: int) -> Curve:
     """A curve that ends well within the range goes on at its final mean, not its last point."""
-    if curve.env_steps[-1] >= 0.95 * last_env_step:
+    if curve.env_steps[-1] >= SAME_LENGTH_SHARE * last_env_step:
         return curve
     env_steps = np.append(curve.env_steps, curve.env_steps[-1] + 1)
     return Curve(env_steps, np.append(curve.values, final_return(curve)))

@@ -40,6 +40,7 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
         status=run.status,
         env=run.env,
         seed=run.seed,
+        variant=run.variant,
         run_id=run.run_id,
         config=manifest.config,
         provenance=manifest.provenance(platform),

@@ -12,6 +12,7 @@ from rlharness_core.logs.groups import FoundRun
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN, RunHistory
 from rlharness_core.tracking import layout
+from rlharness_core.tracking.rows import VARIANT
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store, StoredRun
@@ -78,8 +79,8 @@ def store_run(
 ) -> tuple[str, Action]:
     """Save a run unless it is among the group's `earlier` ones, from which it takes its own.
 
-    A log that has grown or been mended replaces its earlier import. One that another run has
-    overwritten is added, so that nothing stored is lost.
+    A log that has grown, been mended or is now read as another task replaces its earlier import.
+    One that another run has overwritten is added, so that nothing stored is lost.
     """
     source, digest = run.source.resolve(), _digest(run.history)
     own = [
@@ -89,7 +90,7 @@ def store_run(
         and stored.tags.get(PART, "") == run.part
         and _overlap(_stored_source(store, stored), source)
     ]
-    same = next((stored for stored in own if stored.tags[DIGEST] == digest), None)
+    same = next((s for s in own if s.tags[DIGEST] == digest and _is_named_as(s, run.history)), None)
     outdated = [
         stored
         for stored in own
@@ -101,12 +102,18 @@ def store_run(
         inside = source.is_relative_to(store.project)
         written = (source.relative_to(store.project) if inside else source).as_posix()
         tags = {SOURCE: written, PART: run.part, DIGEST: digest}
+        tags |= {VARIANT: run.history.variant} if run.history.variant else {}
         run_id = store.save_history(run.history, group=group, tags=tags)
     # Deleted last: after a kill in between, the next import finishes this.
     for stored in outdated:
         store.delete(stored.run_id)
     earlier[:] = [stored for stored in earlier if stored is not same and stored not in outdated]
     return run_id, "unchanged" if same else "updated" if outdated else "added"
+
+
+def _is_named_as(stored: "StoredRun", history: RunHistory) -> bool:
+    """A file that is imported alone may not show the task that its folder did."""
+    return history.env in (None, stored.env) and history.variant in (None, stored.variant)
 
 
 def _stored_source(store: "Store", stored: "StoredRun") -> Path:

@@ -1,10 +1,14 @@
 """A stored run or record as a listing shows it, without its files."""
 
+import contextlib
+import json
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
+from rlharness_core.logs.configs import Identity, identity_in
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EVAL_RETURN, RunStatus
 from rlharness_core.tracking import layout
@@ -13,12 +17,14 @@ from rlharness_core.tracking.tracker import Row
 FOREIGN = "mlflow"
 """The kind of a run that another program logged."""
 
+VARIANT = "rlharness.variant"
+"""The agent or setting of an imported run."""
+
 _STATUS: dict[str, RunStatus] = {
     "FINISHED": "finished",
     "FAILED": "failed",
     "KILLED": "interrupted",
 }
-_ENV_PARAMS = ("env", "env_id", "env_name", "environment", "gym_id", "task")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,17 @@ class StoredRun:
     params: Mapping[str, str] = field(default_factory=dict, repr=False)
     metrics: tuple[str, ...] = field(default=(), repr=False)
     """Their names, as MLflow has them."""
+    variant: str | None = None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The params, with tables read back from their JSON."""
+        config: dict[str, Any] = dict(self.params)
+        for key, text in self.params.items():
+            if text.startswith("{"):
+                with contextlib.suppress(ValueError):
+                    config[key] = json.loads(text)
+        return config
 
     @property
     def is_record(self) -> bool:
@@ -60,6 +77,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
     seed = tags.get(layout.SEED, row.params.get("seed", ""))
     evaluated = row.last_points.get(EVAL_RETURN) if status == "finished" else None
     logged_until = max((point.env_steps for point in row.last_points.values()), default=0)
+    foreign = Identity() if layout.KIND in tags else identity_in(row.params)
     ended = row.status != "RUNNING" and layout.ENV_STEPS in tags
     return StoredRun(
         run_id=row.run_id,
@@ -69,7 +87,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
         status=status,
         started=datetime.fromtimestamp(row.started_ms / 1000, UTC),
         seed=int(seed) if seed.isdecimal() else None,
-        env=tags.get(layout.ENV) or next(filter(None, map(row.params.get, _ENV_PARAMS)), None),
+        env=tags.get(layout.ENV, foreign.env),
         env_steps=int(tags[layout.ENV_STEPS]) if ended else logged_until,
         eval_return=evaluated.value if evaluated else None,
         fingerprint=tags.get(layout.FINGERPRINT),
@@ -77,6 +95,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
         tags=tags,
         params=row.params,
         metrics=tuple(row.last_points),
+        variant=tags.get(VARIANT, foreign.variant),
     )
 
 

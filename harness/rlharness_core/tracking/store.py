@@ -17,6 +17,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup, RunHistory, pack_curves
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
+from rlharness_core.records.selection import Selection
 from rlharness_core.records.snapshot import HISTORY_FILE
 from rlharness_core.sources.project import STATE_FOLDER, project_root, state_dir
 from rlharness_core.tracking import layout
@@ -128,13 +129,18 @@ class Store:
         """The check, study or comparison with this id, or the newest of this name."""
         return next((run for run in self.lookup(name_or_run_id) if run.is_record), None)
 
-    def load_group(self, name_or_run_id: str) -> RunGroup:
-        """The runs under a name, or one run. Others' MLflow experiments and runs count too."""
+    def load_group(self, name_or_run_id: str, where: Mapping[str, Any] | None = None) -> RunGroup:
+        """The runs under a name, or one run. Others' MLflow experiments and runs count too.
+
+        With `where`, only the runs with these config values count, though they are not the newest.
+        """
         found = self.require(name_or_run_id)
         runs = [run for run in found if not run.is_record and (run.kind != FOREIGN or run.metrics)]
         if not runs:
             what = f"a {found[0].kind}" if found[0].is_record else "without metrics"
             raise UsageError(f"{name_or_run_id!r} is {what}; name a group of runs instead")
+        wanted = Selection(where=where or {})
+        runs = [run for run in runs if wanted.matches(None, None, None, run.config)] or runs
         loaded = [load_run(self.tracker, run) for run in runs]
         name = name_or_run_id if name_or_run_id == runs[0].group else runs[0].label
         return RunGroup(name, tuple(current_runs(name, loaded)))

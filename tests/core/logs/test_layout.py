@@ -95,10 +95,35 @@ def test_a_summary_beside_a_run_s_log_is_passed_over(tmp_path):
     assert list(read_run(tmp_path / "0").curves) == ["episode_return", "return"]
 
 
-def test_one_logger_s_folder_given_as_a_group_gets_a_note(tmp_path, capsys):
-    write(tmp_path, {"progress.csv": LOG, "monitor.csv": monitor(1, "1,10,1\n")})
-    assert len(read_group(tmp_path).runs) == 2
-    assert "look like one run's" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"progress.csv": LOG, "monitor.csv": monitor(1, "1,10,1\n")},
+        {"progress.csv": LOG, "result.json": '{"step": 10, "return": 1}\n', "params.json": "{}"},
+        {"train.csv": LOG, "eval.csv": RESUMED},
+        {"train/log.csv": LOG, "eval/log.csv": RESUMED},
+        {"seed0_train.csv": LOG, "seed0_eval.csv": RESUMED},
+        {
+            "0.monitor.csv": monitor(1, "1,10,1\n2,10,2\n"),
+            "train_eval/0.monitor.csv": monitor(5, ""),
+        },
+    ],
+)
+def test_one_training_run_is_one_run_however_many_files_it_wrote(tmp_path, files):
+    assert list(returns(write(tmp_path, files)).values()) == [[1, 2]]
+
+
+def test_torchrl_s_scalars_move_from_iterations_to_frames(tmp_path):
+    scalars = {"counters_total_frames": "0,600\n1,1200\n", "train/reward": "0,1.5\n1,2.5\n"}
+    write(tmp_path, {f"scalars/{name}.csv": text for name, text in scalars.items()})
+    (run,) = read_group(tmp_path).runs
+    curve = run.curves["episode_return"]
+    assert (curve.env_steps.tolist(), curve.values.tolist()) == ([600, 1200], [1.5, 2.5])
+
+
+def test_the_agents_and_tasks_inside_one_run_of_a_command_are_not_runs(tmp_path):
+    write(tmp_path, {"log.csv": "agent,step,return\na,10,1\nb,10,3\n"})
+    assert read_run(tmp_path).curves["episode_return"].values.tolist() == [2]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +149,7 @@ def test_a_run_without_logs_is_none(tmp_path):
 
 
 class OneGroupStore:
-    def load_group(self, name):
+    def load_group(self, name, where):
         if name != "ppo":
             raise UsageError("nothing stored")
         return RunGroup("stored", ())

@@ -29,7 +29,10 @@ def sb3(tmp_path_factory):
         model = PPO("MlpPolicy", envs, n_steps=64, n_epochs=1, seed=seed)
         model.set_logger(configure(str(folder), ["csv", "json", "tensorboard"]))
         evaluation = make_vec_env("CartPole-v1", 1, seed=9, monitor_dir=str(folder / "eval"))
-        model.learn(640, EvalCallback(evaluation, eval_freq=128, n_eval_episodes=1, verbose=0))
+        model.learn(
+            640,
+            EvalCallback(evaluation, eval_freq=128, n_eval_episodes=2, verbose=0, log_path=folder),
+        )
         model.logger.close()
     return group
 
@@ -56,6 +59,12 @@ def test_each_sb3_log_gives_what_pandas_reads_in_its_csv(sb3, pattern):
         expected = frame[theirs].dropna()
         assert run.curves[ours].env_steps.tolist() == expected.index.tolist()
         assert run.curves[ours].values == pytest.approx(expected.to_numpy(), rel=1e-6)
+
+
+def test_evaluations_npz_gives_what_the_logger_wrote(sb3):
+    saved, logged = (only_run(sb3 / "seed0" / name) for name in ("evaluations.npz", "progress.csv"))
+    assert points(saved, "eval_return") == points(logged, "eval_return")
+    assert points(only_run(sb3 / "seed0"), "eval_return") == points(logged, "eval_return")
 
 
 def test_monitor_files_merge_as_sb3_merges_them(sb3, tmp_path):

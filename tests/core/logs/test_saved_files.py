@@ -48,6 +48,7 @@ SAME_TABLE = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "title": f"PPO, CartPole: return by step\n\n{CLEAN}",
     "metadata above": f"Steps,4000,\nSeed,3,\nstep,of training,\n\n{CLEAN}",
+    "totals below": CLEAN + "Total,3,4\nMean,1,2\n",
     "units below": HEADER + "steps,nats,points\n" + "".join(ROWS),
     "numpy's header": f"# {CLEAN}",
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -130,14 +131,16 @@ def test_same_curve_as_the_clean_file(tmp_path, name, content):
         ("log.csv", "".join(ROWS), "no header"),
         ("log.csv", CLEAN.replace("step", "x"), "no step column among 'x', 'loss'"),
         ("log.csv", CLEAN.replace("80.0", "#DIV/0!"), "line 4: '#DIV/0!' under 'episode_return'"),
-        ("log.csv", CLEAN + "Total,3,4\n", "line 6: 'Total' under 'step' is not a number"),
+        ("log.csv", CLEAN + "Later,3,4\n", "line 6: 'Later' under 'step' is not a number"),
         ("log.csv", CLEAN.replace(".", ","), "line 2: 5 cells under a header of 3.*decimal commas"),
         ("log.csv", CLEAN.replace(",80.0\n", ""), "line 4: 4 cells"),
         ("log.csv", "step;return\n1.000;5\n2.000;6\n", "line 2: '1.000'.*thousands mark"),
         ("log.csv", "step,return\n0.5,5\n1.0,6\n", "'0.5' under 'step' is not a count"),
         ("log.csv", "step,return\n-1,5\n1e30,6\n", "'-1' under 'step' is not a count"),
         ("log.csv", "step,return,Return\n1,2,3\n", "two different columns are named 'return'"),
-        ("log.csv", "algo,step,return\nppo,1,2\ndqn,1,3\n", "both 'dqn' and 'ppo'"),
+        ("log.csv", "seed,return\n1,2\n1,3\n", "a run has several rows"),
+        ("log.csv", "seed,return\n1,2\n2,\n3,4\n", "run 'seed 2': the log is empty"),
+        ("log.csv", "step,seed0,seed1\n1,2,\n2,3,\n", "'seed1' is empty"),
         ("log.csv", "Name,State,Runtime,global_step,reward\na,finished,5,9,1\n", "table of runs"),
         ("log.csv", CLEAN.replace("2000", '"2000'), "line 3: a quote is never closed"),
         (
@@ -256,3 +259,43 @@ def test_a_mangled_file_is_read_or_refused(tmp_path_factory, sample, start, leng
         for curve in (curve for run in runs for curve in run.curves.values()):
             assert curve.env_steps.tolist() == sorted(set(curve.env_steps.tolist()))
             assert len(curve.values) == len(curve.env_steps) > 0
+
+
+def test_a_grouped_wandb_chart_is_refused_for_what_it_is(tmp_path):
+    header = ",".join(["Step", *(f"Group: ppo - return{band}" for band in ("", "__MIN", "__MAX"))])
+    with pytest.raises(UsageError, match=r"mean of a group of runs.*turn grouping off"):
+        read(tmp_path, f"{header}\n1,5,4,6\n2,7,6,8\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "step,seed0,seed1\n10,1.5,3\n20,2,4\n",
+        "Step;Seed 0;Seed 1;Mean\n10;1,5;3;2,25\n20;2;4;3\nAverage;1,75;3,5;2,6\n",
+        "step,0,1\n10,1.5,3\n20,2,4\n",
+        "step,return_0,return_1\n10,1.5,3\n20,2,4\n",
+        "step,return_seed0,loss_seed0,return_seed1,loss_seed1\n10,1.5,9,3,9\n20,2,9,4,9\n",
+        "seed,step,return\n0,10,1.5\n,20,2\n1,10,3\n,20,4\nTotal,60,10.5\n",
+    ],
+)
+def test_seeds_side_by_side_or_above_a_total(tmp_path, content):
+    assert [(run.seed, points(run)) for run in read(tmp_path, content)] == [
+        (0, [(10, 1.5), (20, 2)]),
+        (1, [(10, 3), (20, 4)]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("log.csv", "seed,final_score\n0,1.5\n1,3\nmean,2.25\n"), ("sac_final.txt", "1.5e0\n3\n")],
+)
+def test_final_scores_without_steps(tmp_path, name, content):
+    runs = read(tmp_path, content, name)
+    assert [points(run) for run in runs] == [[(0, 1.5)], [(0, 3)]]
+    assert runs[0].config == {"step_axis": "final scores"}
+
+
+def test_rlkit_counts_the_steps_of_exploration(tmp_path):
+    header = "evaluation/num steps total,exploration/num steps total,exploration/Average Returns"
+    (run,) = read(tmp_path, f"{header},evaluation/Average Returns,Epoch\n5,100,1,2,0\n")
+    assert (points(run), points(run, "eval_return")) == ([(100, 1)], [(100, 2)])

@@ -198,7 +198,7 @@ def test_a_falling_metric_of_unknown_direction_is_not_guessed():
     with pytest.raises(UsageError, match="--lower-is-better"):
         judge(base, candidate)
     assert judge(base, candidate, lower_is_better=True).verdict == "regressed"
-    assert judge(base, candidate, lower_is_better=False).verdict == "better"
+    assert judge(base, candidate, lower_is_better=False, margin=50).verdict == "better"
 
 
 @pytest.mark.parametrize(
@@ -286,3 +286,74 @@ def test_margins():
     for bad in ("", "%", "ten", "-5", "nan", "inf", "100%", True):
         with pytest.raises(UsageError, match="margin"):
             parse_margin(bad)
+
+
+def finals(scores, **fields):
+    return [
+        RunHistory("run", {RETURN: Curve(np.array([9]), np.array([x]))}, **fields) for x in scores
+    ]
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_final_scores_alone_need_a_margin_in_units(shift):
+    base = 1000 + np.arange(40) / 100
+    found = judge(finals(base), finals(base + shift))
+    assert (found.verdict, found.interval[0]) == ("inconclusive", -np.inf)
+    assert "--margin in the metric's units" in found.advice
+    assert "--test welch" in found.advice
+    with_units = judge(finals(base), finals(base + shift), margin=0.5)
+    assert with_units.verdict == ("regressed" if shift < 0 else "better")
+
+
+def test_a_bound_is_not_moved_to_zero():
+    lows = [judge(runs(40), runs(40, top)).rows[0].interval[0] for top in range(530, 552, 2)]
+    assert min(lows) < 0 < max(lows)
+    assert 0 not in lows
+
+
+@pytest.mark.parametrize(
+    ("shift", "verdict"), [(9, "better"), (1, "inconclusive"), (-9, "regressed")]
+)
+def test_welch_agrees_with_scipy(shift, verdict):
+    from scipy import stats
+
+    base, candidate = np.array([1.0, 4, 2, 3]), np.array([0.0, 5, 1, 9, 2, 3]) + shift
+    expected = stats.ttest_ind(candidate, base, equal_var=False)
+    found = judge(finals(base), finals(candidate), test="welch")
+    assert (found.verdict, found.deciding.p_value) == (verdict, pytest.approx(expected.pvalue))
+    assert found.interval == pytest.approx(tuple(expected.confidence_interval()))
+    assert "assumes" in found.advice
+
+
+def test_welch_is_corrected_for_candidates_and_tasks():
+    # t = 2.6 on 8 degrees of freedom, so p = 0.032.
+    base, candidate = np.arange(5.0), np.arange(5.0) + 2.6
+    old, new = RunGroup("old", tuple(finals(base))), RunGroup("new", tuple(finals(candidate)))
+    assert compare_groups(old, [new], test="welch")[0].verdict == "better"
+    assert compare_groups(old, [new, old], test="welch")[0].verdict == "inconclusive"
+    same = finals(base, env="B")
+    both = judge(finals(base, env="A") + same, finals(candidate, env="A") + same, test="welch")
+    assert both.verdict == "inconclusive"
+
+
+def test_under_welch_a_loss_on_one_task_outweighs_a_gain_on_another():
+    base = runs(5, env="A") + runs(5, env="B")
+    assert judge(base, runs(5, 900, env="A") + runs(5, env="B"), test="welch").verdict == "better"
+    found = judge(base, runs(5, 900, env="A") + runs(5, 100, env="B"), test="welch")
+    assert found.summary.endswith("of 2 tasks, 1 regressed and 1 better")
+    assert found.verdict == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("seeds", "verdict"), [(1, "inconclusive"), (3, "inconclusive"), (4, "better")]
+)
+def test_welch_without_any_spread_counts_permutations(seeds, verdict):
+    # 2 / C(6, 3) = 0.1 and 2 / C(8, 4) = 0.029.
+    assert judge(finals([0.0] * seeds), finals([0.1] * seeds), test="welch").verdict == verdict
+
+
+def test_the_base_has_one_score_against_candidates_of_nearly_one_length():
+    sides = [RunGroup("a", tuple(runs(5, rise=2000, last=last))) for last in (1000, 990, 980, 500)]
+    first, second = compare_groups(sides[0], sides[1:3])
+    assert first.rows[0].base.scores == second.rows[0].base.scores
+    assert compare_groups(sides[0], [sides[1], sides[3]])[0].rows[0].env_steps == (0, 990)

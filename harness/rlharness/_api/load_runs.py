@@ -1,0 +1,137 @@
+"""`rlharness.load_runs`, and the reading and selecting of runs that other functions share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlharness._api.selecting import Names, Seeds, selection_of
+from rlharness_core.logs.groups import load_group
+from rlharness_core.logs.naming import mentions
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.selection import Selection, is_named
+from rlharness_core.records.text import listed
+from rlharness_core.stats import frames
+from rlharness_core.stats.across_tasks import score_tasks
+from rlharness_core.stats.metrics import choose_metric, is_lower_better, spelled_as
+from rlharness_core.stats.variants import (
+    split_variants,
+    variants_of,
+    with_one_spelling,
+    with_success_rates,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rlharness_core.tracking.store import Store
+
+
+@dataclass(frozen=True)
+class LoadedRuns:
+    """Runs as tidy pandas frames. Each has the columns `variant`, `env`, `seed` and `run`."""
+
+    groups: tuple[RunGroup, ...] = field(repr=False)
+    """One for each variant."""
+    metric: str | None = None
+
+    @property
+    def runs(self) -> "pd.DataFrame":
+        """A row for each run, with its `status`, `run_id` and a column for each config key."""
+        return frames.runs_frame(self.groups)
+
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """A row for each logged point, with its `metric`, `env_steps` and `value`."""
+        return frames.curves_frame(self.groups, self.metric)
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """A row for each run and `criterion`, with the `score` that `compare` would give it."""
+        groups, metric = with_metric(self.groups, self.metric)
+        tasks = score_tasks(groups, metric, bool(is_lower_better(metric)))
+        return frames.frame(frames.score_records([g.name for g in groups], tasks, metric))
+
+
+def load_runs(
+    *sources: str | Path,
+    metric: str | None = None,
+    env: Names = None,
+    variant: Names = None,
+    seeds: Seeds = None,
+    where: Mapping[str, Any] | None = None,
+    layout: str | None = None,
+) -> LoadedRuns:
+    """Read stored runs or log files, for analysis of your own.
+
+    Args:
+        sources: Stored names, run ids, or paths to logs.
+        metric: The only metric in `curves`, and the one in `scores`. By default `curves` has all,
+            and `scores` has the return.
+        env: Keep only these tasks. A name may hold `*`.
+        variant: Keep only these agents or settings.
+        seeds: Keep only these seeds, as numbers or as text such as `"0-7"`.
+        where: Keep only the runs with these config values.
+        layout: What the parts of a log's path are, as in `"{variant}/{task}/seed{seed}"`.
+    """
+    if not sources:
+        raise UsageError("there is nothing to load; name a group, a run id or a path to logs")
+    groups = split_variants(load_groups(sources, selection_of(env, variant, seeds, where), layout))
+    if metric is not None:
+        groups, metric = with_metric(groups, metric)
+    return LoadedRuns(tuple(groups), metric)
+
+
+def load_groups(
+    sources: Iterable[str | Path], selection: Selection, layout: str | None
+) -> list[RunGroup]:
+    """The selected runs of each source, with each task under one name."""
+
+    @cache
+    def open_once() -> "Store":
+        from rlharness_core.tracking.store import open_store
+
+        return open_store()
+
+    groups = [load_group(source, open_once, layout, selection.where) for source in sources]
+    groups = with_one_spelling([_with_tasks_of_others(group, groups) for group in groups])
+    for wanted, attribute in ((selection.envs, "env"), (selection.variants, "variant")):
+        known = dict.fromkeys(getattr(run, attribute) for group in groups for run in group.runs)
+        for name in wanted:
+            if not any(is_named(one, name) for one in known):
+                found = listed(filter(None, known), 12) or "none"
+                raise UsageError(f"--{attribute} {name} fits no run; the runs name {found}")
+    return [_selected(group, selection) for group in groups]
+
+
+def with_metric(groups: Sequence[RunGroup], metric: str | None) -> tuple[list[RunGroup], str]:
+    """The metric to score, and the groups with their curves under that name."""
+    chosen = choose_metric(groups, metric)
+    spelled = [spelled_as(group, chosen) for group in groups]
+    return with_success_rates(spelled, chosen) if metric is None else (spelled, chosen)
+
+
+def _with_tasks_of_others(group: RunGroup, groups: Sequence[RunGroup]) -> RunGroup:
+    """A folder with a single task does not show that it is one, but the other sources may."""
+    if any(run.env for run in group.runs):
+        return group
+    tasks = sorted({run.env for other in groups for run in other.runs if run.env}, key=len)
+    runs = [
+        replace(run, env=next((t for t in reversed(tasks) if mentions(run.source or "", t)), None))
+        for run in group.runs
+    ]
+    return replace(group, runs=tuple(runs))
+
+
+def _selected(group: RunGroup, selection: Selection) -> RunGroup:
+    if len(variants_of(group)) == 1:
+        selection = replace(selection, variants=())  # The option is meant for another source.
+    runs = [r for r in group.runs if selection.matches(r.env, r.variant, r.seed, r.config)]
+    if not runs:
+        raise UsageError(
+            f"no run of {group.name} fits --env, --variant, --seeds and --where together;"
+            " `rlharness report` shows its tasks, seeds and settings"
+        )
+    return replace(group, runs=tuple(runs))
