@@ -166,7 +166,7 @@ def _by_names(
     levels = []
     for depth in range(max(map(len, cleaned))):
         level = [names[depth] if depth < len(names) else "" for names in cleaned]
-        is_last = 2 * sum(len(names) == depth + 1 for names in cleaned) >= sum(map(bool, level))
+        is_last = 2 * sum(len(names) == depth + 1 for names in cleaned) >= len(runs)
         finer: list[Hashable] = list(zip(cells, level, strict=True))
         if len(set(finer)) > len(set(cells)) and not (is_last and _name_seeds(level, cells, runs)):
             levels.append(level)
@@ -211,7 +211,8 @@ def _cleaned_names(
                 if is_last and not has_seed and not _ends_in_a_known_name(name):
                     name = _tidy(_LAST_NUMBER.sub("", name))
             names.append(name)
-        cleaned.append(names)
+        # In `a/log.csv` it is the folder that names the run.
+        cleaned.append(names[:-1] if names[1:] and names[-1].lower() in _FILLER_WORDS else names)
     if not keep_numbers:
         # A word with a digit that only one run has is that run's id.
         times = Counter(word for names in cleaned for word in set("_".join(names[-1:]).split("_")))
