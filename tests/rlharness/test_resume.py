@@ -107,6 +107,21 @@ def test_resume_uses_the_recorded_code_and_the_checkpoint(project, brake, capfd)
     assert rlharness.resume("toy").notes == ("nothing was left to do",)
 
 
+def test_reuse_goes_on_with_its_own_seeds_and_copies_those_of_other_groups(project, brake):
+    def submit(seeds, group, reuse):
+        with Runner(open_store(), jobs=1) as runner:
+            return runner.submit(toy(seeds, **brake.settings), group=group, reuse=reuse).result()
+
+    (stopped,) = interrupt(brake)
+    resumed, new = submit("0-1", "toy", "group")
+    assert (resumed.run_id, resumed.reused, new.reused) == (stopped.run_id, False, False)
+    (copy,) = submit("1", "other", "store")
+    assert (copy.reused, copy.run_id != new.run_id) == (True, True)
+    assert undisturbed([resumed, new, copy, *rlharness.resume("other").runs])
+    edit(project / "toy.py", "GAIN = 1.0", "GAIN = 20.0")
+    assert not submit("1", "third", "store")[0].reused
+
+
 def test_a_resume_that_cannot_be_exact_says_so(project, brake):
     interrupt(brake, exact=False)
     edit(project / "toy.py", "import os", "import os  # outside git")

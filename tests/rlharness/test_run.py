@@ -143,6 +143,14 @@ def test_a_name_that_is_used_again_stands_for_its_newest_variant(project):
     assert [*run("7"), *elsewhere] == group()
 
 
+def test_a_list_of_environments_trains_each_seed_in_each(project):
+    (project / "toy.toml").write_text('trainer = "toy:StackedToy"\nenv = ["A", "B"]\n')
+    for envs, expected in (((), "AABB"), (["C"], "CC")):
+        runs = rlharness.run("toy.toml", seeds="0-1", envs=envs, jobs=1).runs
+        assert "".join(run.history.config["env"] for run in runs) == expected
+    assert len(open_store().load_group("toy").runs) == 6
+
+
 def test_modules_are_found_beside_the_file_and_in_a_source_root(tmp_path, monkeypatch):
     write_project(tmp_path / "src")
     (tmp_path / "experiments").mkdir()

@@ -3,16 +3,25 @@
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import replace
+from pathlib import Path
 
 from rlharness._api.run import Runs, interrupted
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
-from rlharness_core.records.progress import Progress, note
+from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, checkpoint_file_name, read_snapshot
 from rlharness_core.running.inspection import Inspection
-from rlharness_core.running.recorded import differences, manifest_of, recorded_code
+from rlharness_core.running.progress import TrainingProgress
+from rlharness_core.running.recorded import (
+    as_run_again,
+    choose_interpreter,
+    differences,
+    manifest_of,
+    recorded_code,
+)
 from rlharness_core.running.runner import Runner
+from rlharness_core.running.submission import files_in
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
 
@@ -20,14 +29,20 @@ _Batch = tuple[Manifest, list[tuple[StoredRun, Snapshot]]]
 
 
 def resume(
-    runs: str | Iterable[str], *, jobs: int | None = None, cluster: str | None = None
+    runs: str | Iterable[str],
+    *,
+    python: str | Path | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
 ) -> Runs:
     """Go on with interrupted or failed runs from their last checkpoints, on their recorded code.
 
+    A command starts its unfinished seeds again.
     A run that has come to its end is returned as it is. `config` and `plan` are the first run's.
 
     Args:
         runs: Run ids, or names of groups. A name stands for the newest run of each seed under it.
+        python: The trainer's interpreter, if not the recorded one.
         jobs: How many workers train at once. By default, one for each core.
         cluster: The address of a Dask scheduler to train on.
 
@@ -47,7 +62,7 @@ def resume(
         if run.status in COMPLETE
     }
     unfinished = [
-        (manifest, left)
+        (choose_interpreter(manifest, python, local=not cluster), left)
         for manifest, pairs in batches
         if (left := [pair for pair in pairs if pair[0].run_id not in results])
     ]
@@ -55,7 +70,8 @@ def resume(
     try:
         with Runner(store, jobs=jobs, cluster=cluster) as runner:
             results |= {
-                result.run_id: result for result in _train(store, runner, unfinished, notes)
+                result.run_id: result
+                for result in _train(store, runner, unfinished, notes, local=not cluster)
             }
     except KeyboardInterrupt:
         raise interrupted(names) from None
@@ -63,7 +79,7 @@ def resume(
         note(f"note: {line}")
     first = batches[0][0]
     ordered = tuple(results[run.run_id] for run in chosen)
-    config = {**first.config, **first.options}
+    config = {**first.config, **({} if first.command else first.options)}
     return Runs(first.group, config, first.plan, ordered, tuple(notes), first.reproducible)
 
 
@@ -88,6 +104,7 @@ def _batches(store: Store, runs: list[StoredRun]) -> list[_Batch]:
             batches[submission] = (manifest_of(store, run), [])
         snapshot = read_snapshot(store.file_reader(run)) or Snapshot(run.seed or 0)
         if run.status not in COMPLETE:
+            snapshot = snapshot if snapshot.checkpoint else Snapshot(snapshot.seed)
             snapshot = replace(snapshot, status="running", error=None, traceback="")
         batches[submission][1].append((run, snapshot))
     return list(batches.values())
@@ -97,29 +114,32 @@ def _stored_result(
     store: Store, manifest: Manifest, run: StoredRun, snapshot: Snapshot
 ) -> RunResult:
     checkpoint = store.file_location(run.run_id, checkpoint_file_name(snapshot.checkpoint))
-    return run_result(run.run_id, manifest, snapshot, checkpoint)
+    result = run_result(run.run_id, manifest, snapshot, checkpoint if snapshot.checkpoint else None)
+    return replace(result, out=files_in(store.out_folder(run.run_id)))
 
 
 def _train(
-    store: Store, runner: Runner, batches: list[_Batch], notes: list[str]
+    store: Store, runner: Runner, batches: list[_Batch], notes: list[str], *, local: bool
 ) -> list[RunResult]:
-    env_steps_left = sum(
-        max(manifest.config["total_env_steps"] - snapshot.env_steps, 0)
+    env_steps_left = [
+        manifest.total_env_steps and max(manifest.total_env_steps - snapshot.env_steps, 0)
         for manifest, pairs in batches
         for _, snapshot in pairs
-    )
+    ]
     started: list[tuple[Manifest, Future[Inspection], Future[list[RunResult]]]] = []
     results: list[RunResult] = []
-    with Progress("resume", env_steps_left, "env steps") as progress:
+    with TrainingProgress("resume", env_steps_left) as progress:
         for manifest, pairs in batches:
-            code = recorded_code(store.project, manifest)
+            code = recorded_code(store.project, manifest, local=local)
             for run, snapshot in pairs:
                 note(f"{run.label}: going on from env step {snapshot.checkpoint_env_steps:,}")
-            futures = runner.resume(manifest, pairs, code=code, on_progress=progress.advance)
+            futures = runner.resume(
+                manifest, pairs, code=code, on_progress=progress.advance, on_result=progress.end_run
+            )
             started.append((manifest, *futures))
         for manifest, inspected, future in started:
             results += future.result()
-            changed = differences(manifest, manifest.platform, inspected.result())
+            changed = differences(manifest, as_run_again(manifest, inspected.result(), results[-1]))
             if changed:
                 notes.append(f"since the run began: {'; '.join(changed)}")
             if not manifest.reproducible:

@@ -27,7 +27,7 @@ COMMANDS = {
     "demo": ("demo", "check two refactors and train PPO in a throwaway repository"),
     "check": ("check", "say whether a change alters what a trainer does"),
     "bisect": ("bisect", "find the commit that altered what a trainer does"),
-    "run": ("run", "train an experiment's seeds and track them"),
+    "run": ("run", "train the seeds of an experiment or a command, and track them"),
     "resume": ("resume", "go on with an interrupted run"),
     "reproduce": ("reproduce", "run a recorded run again and compare it bit for bit"),
     "compare": ("compare", "say whether one group of runs learns worse than another"),
@@ -121,7 +121,8 @@ def _json_ready(value: Any) -> Any:
 
 
 def _failure(message: str, exit_code: int) -> Outcome:
-    print(f"rlharness: {message}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(f"rlharness: {message}", file=sys.stderr)
     return Outcome("", {"verdict": "error", "passed": False, "error": message}, exit_code)
 
 
@@ -142,8 +143,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
-    # SIGTERM unwinds as Ctrl-C does, so that children end and checkpoints are kept.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # These unwind as Ctrl-C does, so that checkpoints are kept. Under nohup SIGHUP stays ignored.
+    stops = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    previous_handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         outcome = _execute(words[:split], words[split + 1 :])
     except (UsageError, OSError) as error:
@@ -154,7 +156,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         outcome = _failure(f"unexpected {type(error).__name__}: {error}", EXIT_ERROR)
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        for stop, handler in previous_handlers.items():
+            signal.signal(stop, handler)
     as_json = "--json" in words[:split]
     _print(
         json.dumps(_json_ready(outcome.data), default=str, indent=2) if as_json else outcome.text

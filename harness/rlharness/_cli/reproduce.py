@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 import rlharness
-from rlharness._cli.shared import Outcome
+from rlharness._cli.shared import Outcome, add_python
 from rlharness_core.records.verdicts import Verdict, exit_code
 
 if TYPE_CHECKING:
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("run_id", metavar="RUN_ID", help="from `rlharness list`")
+    add_python(parser)
 
 
 def execute(arguments: Namespace) -> Outcome:
-    result = rlharness.reproduce(arguments.run_id)
+    result = rlharness.reproduce(arguments.run_id, python=arguments.python)
     verdict: Verdict = "error" if result.error else "identical" if result.identical else "changed"
     data = {"verdict": verdict, "passed": result.identical, **dataclasses.asdict(result)}
     text = "\n  ".join([f"{verdict.upper()}  {_summary(result)}", *_details(result)])
@@ -27,6 +28,8 @@ def execute(arguments: Namespace) -> Outcome:
 def _summary(result: "Reproduction") -> str:
     if result.error:
         return f"the second run failed: {result.error}"
+    if result.identical and result.fingerprint is None:
+        return "every metric repeats bit for bit; no parameters were seen to compare"
     if result.identical:
         return f"the run repeats bit for bit (fingerprint {result.fingerprint})"
     if first := result.first_difference:
@@ -43,6 +46,8 @@ def _details(result: "Reproduction") -> list[str]:
         return [f"although {line}" for line in known]
     fingerprints = f"fingerprint was {result.recorded_fingerprint}, is {result.fingerprint}"
     if result.fingerprint == result.recorded_fingerprint:
-        fingerprints = "the final parameters are the same"
+        fingerprints = "the final parameters " + (
+            "are the same" if result.fingerprint else "were not seen"
+        )
     unknown = "code, packages and platform are as recorded; look for an unseeded random stream"
     return [fingerprints, *(known or [unknown])]

@@ -3,37 +3,59 @@
 import json
 import statistics
 import sys
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import rlharness
-from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
-from rlharness_core.records.text import table_lines
+from rlharness._cli.shared import (
+    Outcome,
+    add_envs,
+    add_python,
+    add_seeds,
+    add_settings,
+    add_workers,
+    typed_settings,
+)
+from rlharness_core.records.text import number, table_lines
 from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_FAILED, EXIT_PASSED
 
 if TYPE_CHECKING:
     from rlharness._api.run import Runs
 
 _TABLE_KEYS = ("seed", "status", "env_steps", "eval_return", "fingerprint", "run_id")
-_JSON_KEYS = (*_TABLE_KEYS, "error", "checkpoint", "cpu_seconds")
+_JSON_KEYS = (*_TABLE_KEYS, "error", "checkpoint", "cpu_seconds", "out", "reused")
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("experiment", help="a TOML or YAML file, or a preset such as ppo-cartpole")
+    parser.usage = "%(prog)s [options] (EXPERIMENT | -- COMMAND ...)"
+    parser.set_defaults(command=[])
+    parser.add_argument(
+        "experiment", nargs="?", help="a TOML or YAML file, or a preset such as ppo-cartpole"
+    )
     add_seeds(parser)
     add_settings(parser)
     parser.add_argument("--name", help="the group to store the runs under")
+    add_envs(parser)
+    add_python(parser)
+    parser.add_argument(
+        "--reuse",
+        action=BooleanOptionalAction,
+        help="keep the seeds that have finished under this name (default: for a command)",
+    )
     add_workers(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the plan and train nothing")
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.experiments.tables import parse_settings
-
     result = rlharness.run(
         arguments.experiment,
         seeds=arguments.seeds,
-        settings=parse_settings(arguments.set),
+        command=arguments.command or None,
+        settings=typed_settings(arguments.set, for_command=bool(arguments.command)),
+        envs=arguments.envs,
+        python=arguments.python,
+        reuse=arguments.reuse,
         name=arguments.name,
         jobs=arguments.jobs,
         cluster=arguments.cluster,
@@ -50,7 +72,10 @@ def outcome(result: "Runs") -> Outcome:
         "plan": dict(result.plan),
         "notes": result.notes,
         "reproducible": result.reproducible,
-        "runs": [{key: getattr(run, key) for key in _JSON_KEYS} for run in result.runs],
+        "runs": [
+            {"env": run.history.env, **{key: getattr(run, key) for key in _JSON_KEYS}}
+            for run in result.runs
+        ],
     }
     traceback = next((run.traceback for run in result.runs if run.traceback), "")
     print(traceback, end="", file=sys.stderr)
@@ -71,8 +96,20 @@ def _dry_run(result: "Runs") -> list[str]:
 def _results(result: "Runs") -> list[str]:
     finished = [run for run in result.runs if run.status == "finished"]
     summary = f"{result.name}: {len(finished)} of {len(result.runs)} runs finished"
-    if returns := [run.eval_return for run in finished if run.eval_return is not None]:
-        summary += f", mean eval_return {statistics.fmean(returns):.5g}"
-    rows = [[getattr(run, key) for key in _TABLE_KEYS] for run in result.runs]
-    errors = [f"seed {run.seed} {run.status}: {run.error}" for run in result.runs if run.error]
-    return [summary, *table_lines([_TABLE_KEYS, *rows], "  "), *errors]
+    by_env = len({run.history.env for run in result.runs}) > 1
+    returns = [run.eval_return for run in finished if run.eval_return is not None]
+    if returns and not by_env:
+        summary += f", mean eval_return {number(statistics.fmean(returns))}"
+    keys = [key for key in _TABLE_KEYS if returns or key != "eval_return"]
+    rows: list[list[Any]] = [keys, *([getattr(run, key) for key in keys] for run in result.runs)]
+    if by_env:
+        envs = ["env", *(run.history.env for run in result.runs)]
+        rows = [[env, *row] for env, row in zip(envs, rows, strict=True)]
+    errors = [
+        f"seed {run.seed}{f' in {run.history.env}' if by_env else ''} {run.status}: {run.error}"
+        for run in result.runs
+        if run.error
+    ]
+    out = next((run.out for run in result.runs if run.out), None)
+    kept = [f"the files under {{out}} are in {Path(out).parent}/RUN_ID"] if out else []
+    return [summary, *table_lines(rows, "  "), *errors, *kept]

@@ -1,6 +1,7 @@
 """What every command module uses: its result, and the options that several commands take."""
 
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
@@ -22,8 +23,26 @@ def add_settings(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="override a setting of the experiment",
+        help="override a setting of the experiment, or fill {KEY} in the command",
     )
+
+
+def typed_settings(assignments: Sequence[str], *, for_command: bool) -> dict[str, Any]:
+    """The values of `--set`. A command gets them as they were typed."""
+    from rlharness_core.experiments.tables import parse_settings
+
+    settings = parse_settings(assignments)
+    pairs = (assignment.split("=", 1) for assignment in assignments)
+    return {key.strip(): text for key, text in pairs} if for_command else settings
+
+
+def add_envs(parser: ArgumentParser) -> None:
+    text = "an environment to train in, or {env} in a command; repeat it for several"
+    parser.add_argument("--env", dest="envs", action="append", default=[], metavar="ID", help=text)
+
+
+def add_python(parser: ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="PATH", help="the trainer's interpreter or environment")
 
 
 def add_workers(parser: ArgumentParser) -> None:

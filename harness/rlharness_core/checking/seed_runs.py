@@ -100,6 +100,7 @@ class SeedRuns:
             code=self._code[side.label],
             state=CodeState(side.commit) if side.commit else None,
             python=side.python,
+            reuse="store" if side.label == "base" and self._request.cache else "none",
             on_progress=progress.advance,
             on_result=lambda result: self._ended.put((side, env, result)),
         ).add_done_callback(on_done)

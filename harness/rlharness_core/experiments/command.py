@@ -6,7 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rlharness_core.experiments.experiment import Experiment, check_name, recorded_experiment
+from rlharness_core.experiments.experiment import (
+    Experiment,
+    check_envs,
+    check_name,
+    recorded_experiment,
+)
 from rlharness_core.records.manifest import Manifest
 
 
@@ -22,6 +27,8 @@ class Command:
     seeds: tuple[int, ...] = (0,)
     timeout_seconds: float = math.inf
     """How long it may go without stepping an environment or an optimizer."""
+    keep_outputs: bool = False
+    """Whether the files under `{out}` are kept, and logs that it writes elsewhere are read too."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -35,10 +42,19 @@ class Command:
 
     def options(self) -> dict[str, Any]:
         """The fields that do not alter training, where they are set."""
-        return {"timeout_seconds": self.timeout_seconds} if self.timeout_seconds < math.inf else {}
+        timeout = (
+            {"timeout_seconds": self.timeout_seconds} if self.timeout_seconds < math.inf else {}
+        )
+        return {**timeout, "keep_outputs": self.keep_outputs}
 
 
 Job = Experiment | Command
+
+
+def in_each_env(job: Job, envs: Sequence[str] = ()) -> list[Job]:
+    """The job in each of these environments, or else in those of its own list, or as it is."""
+    listed = check_envs(envs) if envs else job.envs if isinstance(job, Experiment) else ()
+    return [job.with_settings({"env": env}) for env in listed] or [job]
 
 
 def recorded_job(manifest: Manifest, seeds: Sequence[int]) -> Job:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from rlharness_core.experiments.values import convert, plain
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.manifest import Manifest
+
+if TYPE_CHECKING:
+    from rlharness_core.records.manifest import Manifest
 
 MAX_NAME_LENGTH = 250
 
@@ -38,6 +40,8 @@ class Experiment:
     """Where its file is. The user's modules are looked for there too."""
     given_together: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
     """The keys of the file and of each set of overrides: within one, aliases may not clash."""
+    envs: tuple[str, ...] = ()
+    """The environments, where `env` was given as a list. `settings` has the first of them."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -45,19 +49,22 @@ class Experiment:
             if getattr(self, key) < 0:
                 raise UsageError(f"{key} must be 0 or more, not {getattr(self, key)}")
 
-    def with_settings(self, overrides: Mapping[str, Any]) -> Self:
+    def with_settings(self, overrides: Mapping[str, Any]) -> "Experiment":
         """This experiment with settings or `OPTIONS` replaced. `a.b` is entry `b` of table `a`."""
-        settings, options = dict(self.settings), {}
+        settings, envs, options = dict(self.settings), self.envs, {}
         for key, given in overrides.items():
             if not isinstance(key, str):
                 raise UsageError(f"the key {key!r} is not text; put it in quotes")
             value = plain(key, given)
+            if key == "env":
+                envs = check_envs(value) if isinstance(value, list) else ()
+                value = envs[0] if envs else value
             if key in OPTIONS:
                 options[key] = convert(key, value, OPTIONS[key])
             else:
                 settings = _assigned(settings, key.split("."), value)
         together = (*self.given_together, tuple(overrides))
-        return replace(self, settings=settings, given_together=together, **options)
+        return replace(self, settings=settings, given_together=together, envs=envs, **options)
 
     def options(self) -> dict[str, Any]:
         """The values of `OPTIONS`."""
@@ -72,6 +79,15 @@ def check_name(name: str) -> None:
         )
 
 
+def check_envs(envs: Sequence[Any]) -> tuple[str, ...]:
+    """Refuse a list of environments that is empty or repeats one."""
+    if not envs or not all(isinstance(env, str) and env for env in envs):
+        raise UsageError(f'env must be an id or a list of ids, such as "CartPole-v1", not {envs!r}')
+    if len(set(envs)) < len(envs):
+        raise UsageError("an environment is listed more than once; list each once")
+    return tuple(envs)
+
+
 def _assigned(table: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:
     """A copy with the value set. Its key moves to the end, where it wins over an alias."""
     key, *rest = path
@@ -81,7 +97,7 @@ def _assigned(table: Mapping[str, Any], path: list[str], value: Any) -> dict[str
     return {**{other: item for other, item in table.items() if other != key}, key: value}
 
 
-def recorded_experiment(manifest: Manifest, seeds: Sequence[int]) -> Experiment:
+def recorded_experiment(manifest: "Manifest", seeds: Sequence[int]) -> Experiment:
     """The experiment that a stored run was made from, for these seeds."""
     return Experiment(
         manifest.group, str(manifest.trainer), manifest.settings, tuple(seeds), **manifest.options

@@ -1,6 +1,6 @@
 """Load an experiment from a file or a preset, and write one. No trainer is imported here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ def load_experiment(
     settings: Mapping[str, Any] | None = None,
     seeds: str | int | Iterable[int] | None = None,
     name: str | None = None,
+    envs: Sequence[str] = (),
 ) -> Experiment:
     """The experiment of a file, a preset's name or a table, with the arguments on top."""
     if isinstance(source, Mapping):
@@ -43,6 +44,10 @@ def load_experiment(
         table, origin, stem = read_table(path), str(source), path.stem
         folder = path.resolve().parent if own_file else None
     overrides = dict(settings or {})
+    if envs:
+        if "env" in overrides:
+            raise UsageError("--env and --set env= both choose the environment; give one of them")
+        overrides["env"] = list(envs)
     identity = {
         key: part.pop(key) for part in (table, overrides) for key in _IDENTITY if key in part
     }
@@ -101,6 +106,7 @@ def write_experiment(experiment: Experiment, path: str | Path) -> None:
         "seeds": format_seeds(experiment.seeds),
         **{key: value for key, value in experiment.options().items() if value != defaults[key]},
         **plain("settings", experiment.settings),
+        **({"env": list(experiment.envs)} if experiment.envs else {}),
     }
     if Path(path).suffix.lower() in YAML_SUFFIXES:
         text = yaml.safe_dump(table, sort_keys=False, allow_unicode=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import Provenance
+from rlharness_core.records.snapshot import Snapshot
 
 MANIFEST_VERSION = 2
 MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
@@ -55,15 +56,29 @@ class Manifest:
     tags: Mapping[str, str] = field(default_factory=dict)
     submission: str = ""
     """Tells these runs from those of an equal submission."""
+    reuse_key: str = ""
+    """A digest of all that goes into these runs, apart from the seed and the files they read."""
 
     @property
     def env(self) -> str | None:
         return None if self.config.get("env") is None else str(self.config["env"])
 
     @property
+    def label(self) -> str:
+        return f"{self.group} in {self.env}" if self.env else self.group
+
+    @property
     def total_env_steps(self) -> int | None:
         """The length of each run. Of a command that is not known beforehand."""
         return None if self.command else int(self.config["total_env_steps"])
+
+    def completed_by(self, snapshot: Snapshot) -> "Manifest":
+        """With the packages and the source files that a command turned out to use."""
+        if not (snapshot.packages or snapshot.sources):
+            return self
+        return dataclasses.replace(
+            self, packages=snapshot.packages, platform=snapshot.platform, sources=snapshot.sources
+        )
 
     def files(self) -> dict[str, bytes]:
         """This manifest as a run's artifacts."""

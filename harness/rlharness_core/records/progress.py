@@ -1,5 +1,6 @@
 """Progress on stderr: a bar with time left on a terminal, plain lines elsewhere."""
 
+import contextlib
 import sys
 import time
 from typing import Self
@@ -11,7 +12,8 @@ PLAIN_LINE_EVERY_SECONDS = 10.0
 
 def note(message: str) -> None:
     """Print one line for the person who is waiting, above any bar."""
-    tqdm.write(message, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A terminal that has closed must not cost any work.
+        tqdm.write(message, file=sys.stderr)
 
 
 class Progress:
@@ -19,7 +21,7 @@ class Progress:
 
     def __init__(self, description: str, total: int | None, unit: str) -> None:
         self.description, self.total, self._unit = description, total, unit
-        self._done = 0
+        self._done = self._skipped = 0
         self._started = self._printed = time.monotonic()
         self._bar = None
         if sys.stderr.isatty():
@@ -39,10 +41,16 @@ class Progress:
             self._printed = now
             note(f"{self.description}: {self._counts(now - self._started)}")
 
+    def skip(self, amount: int) -> None:
+        """Say that this much of what was counted took no time, because it had been done before."""
+        self._skipped += amount
+        if self._bar is not None:
+            self._bar.initial += amount
+
     def _counts(self, elapsed_seconds: float) -> str:
-        if self.total is None:
+        if self.total is None or self._done <= self._skipped:
             return f"{self._done:,} {self._unit}"
-        left = elapsed_seconds * max(self.total - self._done, 0) / self._done
+        left = elapsed_seconds * max(self.total - self._done, 0) / (self._done - self._skipped)
         return f"{self._done:,} of {self.total:,} {self._unit}, {tqdm.format_interval(left)} left"
 
     def __enter__(self) -> Self:

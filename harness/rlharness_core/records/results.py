@@ -1,6 +1,6 @@
 """What a runner gives back for each seed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rlharness_core.records.histories import RunHistory, RunStatus, unpack_curves
@@ -35,11 +35,18 @@ class RunResult:
     traceback: str = field(default="", repr=False)
     sources: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The file that each of the trainer's and the project's modules came from."""
+    source_digests: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    """The same files, each with a digest of its content."""
+    out: str | None = None
+    """The folder that stood for a command's `{out}`, if it left files there."""
+    reused: bool = False
+    """Whether it had finished before, and was not trained again."""
 
 
 def run_result(
     run_id: str, manifest: Manifest, snapshot: Snapshot, checkpoint: str | None = None
 ) -> RunResult:
+    manifest = manifest.completed_by(snapshot)
     history = RunHistory(
         label=f"{manifest.group} seed {snapshot.seed}",
         curves=unpack_curves(snapshot.history),
@@ -65,4 +72,5 @@ def run_result(
         resumed_inexactly=snapshot.resumed_inexactly,
         traceback=snapshot.traceback,
         sources={module: source[0] for module, source in manifest.sources.items()},
+        source_digests=manifest.sources,
     )

@@ -2,15 +2,16 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import RunStatus
 
-OUTCOME_VERSION = 1
+OUTCOME_VERSION = 2
 OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
 TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
+OUTPUT_FILE, INPUTS_FILE = "output.txt", "inputs.json.gz"
 COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
 """The statuses of a run that has come to its own end."""
 
@@ -40,6 +41,16 @@ class Snapshot:
     """Calls of `Optimizer.step`. Not counted for a trainer that stacks seeds, which share them."""
     platform: Mapping[str, str] = field(default_factory=dict)
     """The machine that trained it, which on a cluster may not be the one that validated it."""
+    inputs: bytes = field(default=b"", repr=False)
+    """The files that it used, from `pack_inputs`. Without them a run is never reused."""
+    # What follows is known of a command only once it has run.
+    packages: Mapping[str, str] = field(default_factory=dict, repr=False)
+    sources: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+    """As in a manifest, for each of the project's files that it used."""
+    written: Sequence[str] = field(default=(), repr=False)
+    """The files that it wrote into the project."""
+    output: bytes = field(default=b"", repr=False)
+    """The end of what it printed."""
 
     def files(self) -> dict[str, bytes]:
         """This snapshot as a run's artifacts."""
@@ -47,6 +58,8 @@ class Snapshot:
         files = {
             HISTORY_FILE: outcome.pop("history"),
             checkpoint_file_name(self.checkpoint): outcome.pop("checkpoint"),
+            OUTPUT_FILE: outcome.pop("output"),
+            INPUTS_FILE: outcome.pop("inputs"),
             OUTCOME_FILE: json.dumps(outcome, indent=2).encode(),
         }
         return {name: data for name, data in files.items() if data}
@@ -55,7 +68,10 @@ class Snapshot:
 def read_snapshot(
     read: Callable[[str], bytes | None], *, with_checkpoint: bool = True
 ) -> Snapshot | None:
-    """The inverse of `Snapshot.files`, given a function that reads a file or gives None."""
+    """The inverse of `Snapshot.files`, given a function that reads a file or gives None.
+
+    Without the checkpoint, the output and the record of inputs are not read either.
+    """
     data = read(OUTCOME_FILE)
     if data is None:
         return None
@@ -63,4 +79,7 @@ def read_snapshot(
     check_stamp(outcome, "outcome", OUTCOME_VERSION)
     del outcome["format"], outcome["version"]
     checkpoint = (read(TORCH_FILE) or read(JSON_FILE) or b"") if with_checkpoint else b""
-    return Snapshot(**outcome, history=read(HISTORY_FILE) or b"", checkpoint=checkpoint)
+    inputs = (read(INPUTS_FILE) or b"") if with_checkpoint else b""
+    output = (read(OUTPUT_FILE) or b"") if with_checkpoint else b""
+    history = read(HISTORY_FILE) or b""
+    return Snapshot(**outcome, history=history, checkpoint=checkpoint, inputs=inputs, output=output)

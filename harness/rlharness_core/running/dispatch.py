@@ -73,18 +73,17 @@ class Dispatcher:
         self._running = self._finishing = self._expected = self._reserved_bytes = 0
         self.stopping = False
 
-    def add(self, *tasks: Task, first: bool = False, expected: bool = False) -> None:
-        """Queue tasks, which may be work that was `expected`.
+    def add(self, *tasks: Task, first: bool = False, expected: int = 0) -> None:
+        """Queue tasks. `expected` says how much of the work that was announced they are.
 
         Once the dispatcher is stopping, they end with `StoppedError`.
         """
         with self._changed:
-            self._expected -= expected
             if first:
                 self._queue.extendleft(reversed(tasks))
             else:
                 self._queue.extend(tasks)
-            self._start_tasks()
+            self._start_tasks(expected)
 
     def expect(self, change: int) -> None:
         """Count work that is about to be queued, so that its slot is not given away by a split."""
@@ -104,10 +103,11 @@ class Dispatcher:
             while self._queue or self._running or self._finishing or self._expected:
                 self._changed.wait()
 
-    def _start_tasks(self) -> None:
+    def _start_tasks(self, arrived: int = 0) -> None:
         capacity = self._workers.capacity()
         while self._queue and self._running < capacity.slots:
-            spare_slots = capacity.slots - self._running - len(self._queue) - self._expected
+            announced = self._expected - arrived
+            spare_slots = capacity.slots - self._running - len(self._queue) - announced
             task = self._queue.popleft()
             if spare_slots > 0 and task.split:
                 task, *others = task.split(spare_slots + 1)

@@ -1,18 +1,26 @@
 """A worker's first look at a job: is it valid, what does it run on, how large is it?"""
 
 import contextlib
+import shlex
+import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rlharness_core.experiments.command import Command, Job
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
+from rlharness_core.launching.command import fill, is_python, with_interpreter
+from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.probe.gc_pause import collector_paused
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.loaded_modules import Source, loaded_sources
 from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.worker import Channel
+from rlharness_core.sources.inputs import input_key
 from rlharness_core.sources.packages import installed_packages
 
 MEMORY_HEADROOM = 2
@@ -31,13 +39,32 @@ class Inspection:
     """What each seed adds to that."""
     total_env_steps: int | None = None
     """The length of each run. Of a command that is not known beforehand."""
+    machine_key: str = ""
+    """A digest of the worker's interpreter, machine and environment variables."""
+    interpreter: str | None = None
+    """The Python that a command starts with, if its first word is one."""
 
 
-def inspect(channel: Channel, job: Job) -> Inspection:
+def inspect(channel: Channel, job: Job, python: str | None) -> Inspection:
     """Validate the job here, where it will be trained."""
     if isinstance(job, Command):
-        return Inspection(Resolved(job.config(), {}, (), job.settings), {}, describe_platform(), {})
-    return _inspect_experiment(channel, job)
+        inspection = _inspect_command(job, python)
+    else:
+        inspection = _inspect_experiment(channel, job)
+    return replace(inspection, machine_key=input_key(sys.executable, inspection.platform["cpu"]))
+
+
+def _inspect_command(command: Command, python: str | None) -> Inspection:
+    program, *words = with_interpreter(fill(command.argv, command.settings), python)
+    found = shutil.which(program, path=pinned_environment(python).get("PATH"))
+    if found is None and "{" not in program:
+        raise UsageError(f"cannot find the program {program!r}; give its path, or put it on PATH")
+    interpreter = str(Path(found).absolute()) if found and is_python(program) else None
+    if interpreter and Path(interpreter).is_relative_to(tempfile.gettempdir()):
+        interpreter = None  # It lies in a copy of the project, which goes when this worker does.
+    plan = {"command": shlex.join([command.argv[0], *words])}
+    resolved = Resolved(command.config(), plan, (), command.settings)
+    return Inspection(resolved, {}, describe_platform(), {}, interpreter=interpreter)
 
 
 def _inspect_experiment(channel: Channel, experiment: Experiment) -> Inspection:

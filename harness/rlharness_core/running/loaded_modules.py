@@ -11,7 +11,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.bundle import CodeBundle
 
 _OURS = ("rlharness_core", "__main__")
-_INSTALLED = {"site-packages", "dist-packages"}
+_INSTALLED = {"site-packages", "dist-packages", "__pycache__", ".git"}
 
 
 class Source(NamedTuple):
@@ -20,15 +20,23 @@ class Source(NamedTuple):
     digest: str
 
 
+def source_of(tree: Path, file: Path) -> Source:
+    shown = file.relative_to(tree) if belongs_to(tree, file) else file
+    return Source(shown.as_posix(), hashlib.sha256(file.read_bytes()).hexdigest()[:16])
+
+
+_loaded_source = functools.cache(source_of)
+"""A module stays as it was loaded, whatever becomes of its file."""
+
+
 def loaded_sources(tree: Path, trainer: str) -> dict[str, Source]:
     """The loaded modules of the project and of the trainer's own package, by module name."""
     package = trainer.partition(":")[0].partition(".")[0]
     sources = {}
     for name, file in _loaded_modules():
-        inside = _belongs_to(tree, file)
+        inside = belongs_to(tree, file)
         if (inside or name.partition(".")[0] == package) and file.is_file():
-            shown = file.relative_to(tree) if inside else file
-            sources[name] = Source(shown.as_posix(), _digest(file))
+            sources[name] = _loaded_source(tree, file)
     return dict(sorted(sources.items()))
 
 
@@ -49,7 +57,7 @@ def refuse_leaks(code: CodeBundle) -> None:
     provided |= {file.parent.name for root in roots for file in root.glob("*/__init__.py")}
     provided -= sys.stdlib_module_names
     for name, file in _loaded_modules():
-        from_origin = code.origin is not None and _belongs_to(_path(code.origin), file)
+        from_origin = code.origin is not None and belongs_to(_path(code.origin), file)
         if (from_origin or name.partition(".")[0] in provided) and not file.is_relative_to(tree):
             raise UsageError(
                 f"the module {name} was loaded from {file}, not from the code that was to run; "
@@ -71,13 +79,8 @@ def _path(file: str) -> Path:
 
 
 @functools.cache
-def _belongs_to(tree: Path, file: Path) -> bool:
+def belongs_to(tree: Path, file: Path) -> bool:
     """Whether a file is the project's own, and not part of an interpreter that is kept there."""
     if not str(file).startswith(f"{tree}/") or _INSTALLED & set(file.relative_to(tree).parts):
         return False
     return not file.is_relative_to(Path(sys.base_prefix, "lib"))
-
-
-@functools.cache
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]

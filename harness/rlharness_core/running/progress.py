@@ -29,6 +29,8 @@ class TrainingProgress(Progress):
 
     def end_run(self, result: RunResult) -> None:
         with self._lock:
+            if result.reused:
+                self.skip(result.env_steps)
             if not self._estimated:
                 return
             self._ended += 1

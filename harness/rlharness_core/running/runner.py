@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,10 +17,18 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult as RunResult
-from rlharness_core.records.snapshot import Snapshot
+from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running.dispatch import Dispatcher, LocalWorkers, Task, Workers
 from rlharness_core.running.inspection import Inspection, inspect
 from rlharness_core.running.processes import StoppedError, WorkerLostError
+from rlharness_core.running.reuse import (
+    EarlierRun,
+    Reuse,
+    choose,
+    describe_reuse,
+    find_earlier_runs,
+    reuse_key,
+)
 from rlharness_core.running.shipping import (
     ImportPaths,
     import_paths,
@@ -27,8 +36,10 @@ from rlharness_core.running.shipping import (
     project_bundle,
     recorded_state,
     spec_in_place,
+    working_code_id,
 )
 from rlharness_core.running.submission import Listeners, PendingSeeds, Submission
+from rlharness_core.running.used_files import inputs_hold
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.project import project_root
@@ -70,6 +81,8 @@ class Runner:
         self._inspections: dict[tuple[WorkerSpec, str], Future[Inspection]] = {}
         self._bundle = functools.cache(project_bundle)
         self._working_tree = functools.cache(recorded_state)
+        self._working_code_id = functools.cache(working_code_id)
+        self._first_job_ns = functools.cache(time.time_ns)
 
     @property
     def store(self) -> Store | None:
@@ -93,7 +106,7 @@ class Runner:
         self, job: Job, *, code: CodeBundle | None = None, python: str | None = None
     ) -> Future[Inspection]:
         """Start to validate a job. A later `resolve` or `submit` of it uses the answer."""
-        return self._inspect(self._spec(self._import_paths(job), job, code, python), job)
+        return self._inspect(self._spec(self._import_paths(job), job, code, python), job, python)
 
     def submit(
         self,
@@ -105,6 +118,7 @@ class Runner:
         state: CodeState | None = None,
         python: str | None = None,
         spread: bool = True,
+        reuse: Reuse = "none",
         on_progress: Callable[[int], None] | None = None,
         on_result: Callable[[RunResult], None] | None = None,
     ) -> Future[list[RunResult]]:
@@ -121,6 +135,10 @@ class Runner:
                 command in the one on the PATH.
             spread: Whether stackable seeds are split over workers that would stand idle. That
                 ends sooner, but takes more CPU time.
+            reuse: With `group`, a seed that has finished in this group with these tags is kept,
+                and one that was interrupted there goes on. With `store`, a seed that has finished
+                anywhere else is copied. Everything that went into it has to be the same: the code,
+                settings, interpreter, packages, machine, variables and the files that it read.
             on_progress: Gets each gain in environment steps, summed over seeds, on another thread.
             on_result: Gets each seed's result as soon as it is stored, on another thread.
         """
@@ -130,23 +148,59 @@ class Runner:
         listeners = Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
+            recorded_ns, store = self._first_job_ns(), self.store
             manifest = replace(
                 _manifest(job, inspection),
                 group=group or job.name,
                 code=state or self._working_tree(self._project),
                 folder=paths.folder,
                 import_folders=paths.import_folders,
-                python=python,
+                python=python or inspection.interpreter,
                 tags=dict(tags or {}),
             )
-            recorder = self._open_recorder()
-            run_ids = recorder.register(manifest) if recorder else [""] * len(job.seeds)
-            starts = [Snapshot(seed) for seed in job.seeds]
-            work = PendingSeeds(manifest, spec, run_ids, starts, inspection, listeners, spread)
-            self._train(work, future)
+            manifest = replace(manifest, reuse_key=self._reuse_key(manifest, spec, inspection))
+            remote = bool(self._cluster)
+            work = PendingSeeds(
+                manifest, spec, (), (), inspection, listeners, recorded_ns, remote, spread
+            )
+            earlier = find_earlier_runs(store, manifest, reuse) if store and reuse != "none" else []
 
-        self._after(self._inspect(spec, job), begin, future)
+            def train(holding: list[bool]) -> None:
+                self._train(self._with_runs(work, choose(earlier, holding)), future)
+
+            if earlier:  # Only a worker can tell what its machine's files are like now.
+                records = [each.snapshot.inputs for each in earlier]
+                self._after(self._call(spec, Call(inputs_hold, (records,))), train, future)
+            else:
+                train([])
+
+        self._after(self._inspect(spec, job, python), begin, future)
         return future
+
+    def _with_runs(self, work: PendingSeeds, chosen: Mapping[int, EarlierRun]) -> PendingSeeds:
+        """Give each seed its run in the store, and the snapshot to start from."""
+        manifest, recorder = work.manifest, self._open_recorder()
+        own = {seed: each for seed, each in chosen.items() if each.is_own}
+        stored = {seed for seed, each in own.items() if each.snapshot.status in COMPLETE}
+        run_ids = {seed: each.run.run_id for seed, each in own.items()}
+        if recorder:
+            recorder.take_over([own[seed].run for seed in own.keys() - stored], manifest)
+            if new := [seed for seed in manifest.seeds if seed not in own]:
+                registered = recorder.register(replace(manifest, seeds=new))
+                run_ids |= zip(new, registered, strict=True)
+        describe_reuse(manifest.label, chosen)
+        return replace(
+            work,
+            run_ids=[run_ids.get(seed, "") for seed in manifest.seeds],
+            starts=[chosen[s].snapshot if s in chosen else Snapshot(s) for s in manifest.seeds],
+            stored_seeds=stored,
+        )
+
+    def _reuse_key(self, manifest: Manifest, spec: WorkerSpec, inspection: Inspection) -> str:
+        if self.store is None:
+            return ""
+        code_id = spec.code.content_id if spec.code else self._working_code_id(self._project)
+        return reuse_key(manifest, code_id, inspection.machine_key)
 
     def resume(
         self,
@@ -171,10 +225,23 @@ class Runner:
             if recorder := self._open_recorder():
                 recorder.take_over(stored, manifest)
             run_ids = [run.run_id for run in stored]
-            work = PendingSeeds(manifest, spec, run_ids, starts, inspection, listeners)
+            from_the_start = not any(start.checkpoint for start in starts)
+            same_key = manifest.reuse_key == self._reuse_key(manifest, spec, inspection)
+            work = PendingSeeds(
+                manifest,
+                spec,
+                run_ids,
+                starts,
+                inspection,
+                listeners,
+                recorded_ns=self._first_job_ns(),
+                remote=bool(self._cluster),
+                exact=from_the_start,
+                reusable=from_the_start and same_key,
+            )
             self._train(work, future)
 
-        inspected = self._inspect(spec, job)
+        inspected = self._inspect(spec, job, manifest.python)
         self._after(inspected, begin, future)
         return inspected, future
 
@@ -235,12 +302,15 @@ class Runner:
             return replace(spec_in_place(self._project, paths), code=code, imports_project=False)
         return WorkerSpec(python, code) if code else spec_in_place(self._project, paths, python)
 
-    def _inspect(self, spec: WorkerSpec, job: Job) -> Future[Inspection]:
+    def _inspect(self, spec: WorkerSpec, job: Job, python: str | None) -> Future[Inspection]:
         what = job.argv if isinstance(job, Command) else job.trainer
-        key = (spec, repr((what, job.settings, job.seeds[:2])))
+        key = (spec, repr((what, job.settings, job.seeds[:2], python)))
+        if isinstance(job, Experiment):  # Another version of Python may not unpickle a path.
+            job = replace(job, folder=None)
         with self._lock:
             if key not in self._inspections:
-                self._inspections[key] = self._call(spec, Call(inspect, (job,), streams=True))
+                call = Call(inspect, (job, python), streams=True)
+                self._inspections[key] = self._call(spec, call)
             return self._inspections[key]
 
     def _call(self, spec: WorkerSpec, call: Call) -> Future[Any]:
@@ -258,25 +328,21 @@ class Runner:
         self._dispatcher.add(Task(spec, call, on_done))
         return future
 
-    def _after(
-        self,
-        inspected: Future[Inspection],
-        begin: Callable[[Inspection], None],
-        future: Future[Any],
-    ) -> None:
-        """Call `begin` on the writer's thread once the job has been found valid."""
+    def _after(self, answer: Future[T], step: Callable[[T], None], future: Future[Any]) -> None:
+        """Take a job's next step on the writer's thread, once a worker has given this answer."""
 
         def go_on() -> None:
             try:
                 if self._dispatcher.stopping:
                     raise StoppedError("stopped")
-                begin(inspected.result())
+                step(answer.result())
             except Exception as error:
                 future.set_exception(error)
+            finally:
                 self._dispatcher.expect(-1)
 
         self._dispatcher.expect(+1)
-        inspected.add_done_callback(lambda _: self._writer.submit(go_on))
+        answer.add_done_callback(lambda _: self._writer.submit(go_on))
 
     def _open_recorder(self) -> Recorder | None:
         if self.store and not self._recorder:

@@ -14,7 +14,7 @@ from rlharness_core.records.progress import note
 from rlharness_core.running.worker import WorkerSpec
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.checkouts import check_out, git_files_without_history
-from rlharness_core.sources.files import walk
+from rlharness_core.sources.files import code_files, is_script, walk
 from rlharness_core.sources.git import repository_root
 from rlharness_core.sources.project import STATE_FOLDER
 from rlharness_core.sources.provenance import working_tree_state
@@ -98,6 +98,15 @@ def recorded_state(project: Path) -> CodeState:
         except UsageError as error:
             note(f"note: the code is not recorded, because {error}")
             return CodeState()
+
+
+def working_code_id(project: Path) -> str:
+    """The tree id of the tracked files and the untracked scripts. Outside of git it is empty."""
+    if not code_files(project):
+        return ""
+    with scratch_folder("code-") as scratch:
+        versions = VersionStore(project, scratch)
+        return versions.of_working_tree(lambda _, names: filter(is_script, names)).tree_id
 
 
 def _plain_files(folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:

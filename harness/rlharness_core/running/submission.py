@@ -2,9 +2,10 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.command import Command, recorded_job
@@ -14,13 +15,15 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
-from rlharness_core.records.snapshot import Snapshot, checkpoint_file_name
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, checkpoint_file_name
+from rlharness_core.records.text import listed
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
-from rlharness_core.running.command_runs import CommandJob, run_command
+from rlharness_core.running.command_runs import CommandJob, OutFiles, run_command
 from rlharness_core.running.dispatch import Dispatcher, Task
+from rlharness_core.running.experiment_runs import run_experiment
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
-from rlharness_core.running.training import JobProgress, TrainJob, train
+from rlharness_core.running.training import JobProgress, TrainJob
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.tracking.recorder import Recorder
 
@@ -38,7 +41,7 @@ class Listeners:
 
 @dataclass(frozen=True)
 class PendingSeeds:
-    """Seeds to train, each from its snapshot, and how to pack them."""
+    """Seeds to train, each from its snapshot. One whose snapshot is complete is reused."""
 
     manifest: Manifest
     spec: WorkerSpec
@@ -46,7 +49,21 @@ class PendingSeeds:
     starts: Sequence[Snapshot]
     inspection: Inspection
     listeners: Listeners
+    recorded_ns: int
+    """When the working tree was recorded."""
+    remote: bool
     spread: bool = True
+    exact: bool = True
+    """Whether a seed starts over where its checkpoint cannot restore everything."""
+    reusable: bool = True
+    """False for runs that go on under other conditions than their reuse key stands for."""
+    stored_seeds: Collection[int] = ()
+    """Seeds whose runs have ended, and are in the store as they are."""
+
+
+def files_in(folder: Path | None) -> str | None:
+    """The path of a folder, if anything is in it."""
+    return str(folder) if folder and any(folder.glob("*")) else None
 
 
 class Submission:
@@ -69,17 +86,25 @@ class Submission:
         """The last snapshot of each seed that has not ended."""
         self._results: dict[int, RunResult] = {}
         self._losses: Counter[int] = Counter()
-        self._counted_env_steps = {start.seed: start.env_steps for start in work.starts}
+        self._counted_env_steps = {
+            start.seed: 0 if work.exact else start.env_steps for start in work.starts
+        }
         self._counting = threading.Lock()
+        self._reused = {start.seed for start in work.starts if start.status in COMPLETE}
+        self._written: set[str] = set()
+        self._written_twice: set[str] = set()
 
     def start(self, capacity: Capacity) -> None:
         work, groups = self._work, []
-        for seeds in self._by_checkpoint(self._seeds):
+        for start in work.starts:
+            if start.seed in self._reused:
+                self._accept(start)
+        for seeds in self._by_checkpoint(list(self._latest)):
             count = group_count(
                 len(seeds), capacity, work.inspection.worker_bytes, work.inspection.seed_bytes
             )
             groups += split_evenly(seeds, count if work.manifest.stackable else len(seeds))
-        self._dispatcher.add(*map(self._task, groups), expected=True)
+        self._dispatcher.add(*map(self._task, groups), expected=1)
 
     def _by_checkpoint(self, seeds: Sequence[int]) -> list[list[int]]:
         """Only seeds that are at the same step can be stacked."""
@@ -91,15 +116,21 @@ class Submission:
     def _task(self, seeds: Sequence[int]) -> Task:
         work = self._work
         starts = [self._latest[seed] for seed in seeds]
-        # A fault of a worker or of another seed must not change a result that nobody interrupted.
-        uninterrupted = not any(start.checkpoint for start in work.starts)
-        exact = uninterrupted and work.manifest.reproducible
         job = recorded_job(work.manifest, seeds)
         if isinstance(job, Command):
-            call = Call(run_command, (CommandJob(job, work.manifest.python),), streams=True)
+            out = self._out_folder(seeds[0])
+            command_job = CommandJob(
+                job,
+                work.manifest.python,
+                work.recorded_ns,
+                out=str(out) if out and not work.remote else None,
+                return_out=bool(out) and work.remote,
+            )
+            call = Call(run_command, (command_job,), streams=True)
         else:
+            exact = work.exact and work.manifest.reproducible
             train_job = TrainJob(job, starts, work.inspection.sources, exact)
-            call = Call(train, (train_job,), streams=True, saves=True)
+            call = Call(run_experiment, (train_job,), streams=True, saves=True)
 
         def split(parts: int) -> list[Task]:
             return [self._task(part) for part in split_evenly(seeds, parts)]
@@ -113,15 +144,25 @@ class Submission:
             split=split if work.spread and len(seeds) > 1 else None,
         )
 
-    def _on_report(self, seeds: Sequence[int], report: JobProgress) -> None:
+    def _out_folder(self, seed: int) -> Path | None:
+        kept = self._work.manifest.options.get("keep_outputs")
+        return self._recorder.out_folder(self._run_ids[seed]) if self._recorder and kept else None
+
+    def _on_report(self, seeds: Sequence[int], report: JobProgress | OutFiles) -> None:
+        if isinstance(report, OutFiles):
+            if folder := self._out_folder(seeds[0]):
+                for name, content in report.contents.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).write_bytes(content)
+            return
         self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
         for snapshot in report.snapshots:
             self._losses[snapshot.seed] = 0
-            self._accept(snapshot)
+            self._accept(snapshot if self._work.reusable else replace(snapshot, inputs=b""))
 
     def _accept(self, snapshot: Snapshot) -> None:
         seed = snapshot.seed
-        if snapshot.status == "failed":
+        if snapshot.status == "failed" and not self._work.manifest.command:
             last = self._latest[seed]
             reached = snapshot if snapshot.history else last
             snapshot = replace(
@@ -132,7 +173,7 @@ class Submission:
                 env_steps=reached.env_steps,
                 history=reached.history,
             )
-        if self._recorder:
+        if self._recorder and seed not in self._work.stored_seeds:
             self._recorder.save(self._run_ids[seed], snapshot)
         if snapshot.status == "running":
             self._latest[seed] = snapshot
@@ -147,16 +188,28 @@ class Submission:
         """On the writer's thread. Of a seed that is still running, only the newest points go."""
         run_id, recorder = self._run_ids[seed], self._recorder
         snapshot = ended or self._latest.get(seed)
-        stored = recorder and snapshot and recorder.send(run_id, snapshot)
-        if ended:
-            checkpoint = None
-            if recorder and stored and ended.checkpoint:
-                checkpoint = recorder.location(run_id, checkpoint_file_name(ended.checkpoint))
-            self._results[seed] = run_result(run_id, self._work.manifest, ended, checkpoint)
-            if on_result := self._work.listeners.on_result:
-                on_result(self._results[seed])
-            if len(self._results) == len(self._seeds) and not self._future.done():
-                self._future.set_result([self._results[seed] for seed in self._seeds])
+        stored = seed in self._work.stored_seeds
+        if recorder and snapshot and not stored:
+            stored = recorder.send(run_id, snapshot)
+        if ended is None:
+            return
+        checkpoint = None
+        if recorder and stored and ended.checkpoint:
+            checkpoint = recorder.location(run_id, checkpoint_file_name(ended.checkpoint))
+        result = run_result(run_id, self._work.manifest, ended, checkpoint)
+        out = files_in(self._out_folder(seed))
+        self._results[seed] = replace(result, out=out, reused=seed in self._reused)
+        self._written_twice |= self._written.intersection(ended.written)
+        self._written.update(ended.written)
+        if on_result := self._work.listeners.on_result:
+            on_result(self._results[seed])
+        if len(self._results) == len(self._seeds) and not self._future.done():
+            if self._written_twice and self._work.spec.code is None:
+                note(
+                    f"note: several seeds wrote {listed(sorted(self._written_twice), 3)}, so what "
+                    "is there may be mixed or lost; put {seed} or {out} into the path"
+                )
+            self._future.set_result([self._results[seed] for seed in self._seeds])
 
     def _on_done(self, seeds: Sequence[int], error: Exception | None) -> None:
         open_seeds = [seed for seed in seeds if seed in self._latest]

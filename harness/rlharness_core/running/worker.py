@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from rlharness_core.running.loaded_modules import refuse_leaks
+from rlharness_core.running.used_files import OpenedFiles
 from rlharness_core.sources.bundle import CodeBundle
 
 STOP = b"stop"
@@ -61,6 +62,8 @@ class Channel:
         """What was sent to it, unless it runs the project itself."""
         self._connection, self._imports_project = connection, spec.imports_project
         self._modules_checked = 0
+        # Code that was sent is unpacked in the temporary folder, and the reuse key stands for it.
+        self.opened_files = OpenedFiles(covered=[Path(tempfile.gettempdir())])
 
     def send(self, event: Any) -> None:
         """Pass an event on, unless it may be the work of the wrong code."""

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import pickle
 import tempfile
 import threading
@@ -9,7 +10,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.checkouts import git_files_without_history
@@ -24,6 +24,8 @@ class CodeBundle:
     """Bundles are compared by the digest of their files."""
 
     digest: str
+    content_id: str
+    """A digest of the files apart from `.git`, so it is the same for every checkout of them."""
     source_roots: tuple[str, ...]
     """Folders to import from, relative to the tree."""
     folder: str
@@ -40,7 +42,7 @@ class CodeBundle:
         folder: str = ".",
         *,
         for_other_machines: bool = False,
-    ) -> Self:
+    ) -> "CodeBundle":
         """Every file under `tree`. Other machines get only the last commit of its history."""
         files = {path.relative_to(tree).as_posix(): path for path in walk(tree)}
         if not for_other_machines:
@@ -56,7 +58,7 @@ class CodeBundle:
         source_roots: Sequence[str],
         folder: str = ".",
         further: Mapping[str, bytes] | None = None,
-    ) -> Self:
+    ) -> "CodeBundle":
         """The given files and `further` contents, by name. A symbolic link stays a link."""
         paths = dict(sorted(files.items()))
         sizes = {name: path.lstat().st_size for name, path in paths.items()}
@@ -68,10 +70,17 @@ class CodeBundle:
             )
         entries = [(name, *_content(path)) for name, path in paths.items()]
         entries += [(name, False, content) for name, content in (further or {}).items()]
-        packed = pickle.dumps(entries, protocol=4)
+        content = hashlib.sha256()
+        for name, executable, data in entries:
+            if ".git" not in Path(name).parts:
+                content.update(ascii((name, executable, type(data), len(data))).encode())
+                content.update(data if isinstance(data, bytes) else os.fsencode(data))
+        # By these times git knows which files are unchanged, also without their history.
+        times_ns = {name: path.lstat().st_mtime_ns for name, path in paths.items()}
+        packed = pickle.dumps((entries, times_ns), protocol=4)
         digest = hashlib.sha256(packed).hexdigest()[:32]
         archive = zlib.compress(packed, level=1)
-        return cls(digest, tuple(source_roots), folder, archive)
+        return cls(digest, content.hexdigest(), tuple(source_roots), folder, archive)
 
     def unpack(self) -> Path:
         """The tree, written once for each process into a folder that goes when the process does."""
@@ -79,8 +88,11 @@ class CodeBundle:
         with _unpacking:
             if not tree.exists():
                 partial = Path(tempfile.mkdtemp(dir=tree.parent))
-                for name, executable, content in pickle.loads(zlib.decompress(self.archive)):
+                entries, times_ns = pickle.loads(zlib.decompress(self.archive))
+                for name, executable, content in entries:
                     _write(partial / name, executable, content)
+                for name, time_ns in times_ns.items():
+                    os.utime(partial / name, ns=(time_ns, time_ns), follow_symlinks=False)
                 partial.rename(tree)
         (tree / self.folder).mkdir(parents=True, exist_ok=True)
         return tree

@@ -106,6 +106,7 @@ def _make_repository(
     target.mkdir(parents=True, exist_ok=True)
     git(target, "init", "--quiet", "--template=", f"--object-format={hash_name}")
     (own / "objects/info/alternates").write_bytes(os.fsencode(theirs / "objects") + b"\n")
+    (own / "refs/.keep").touch()  # Git needs this folder, and a bundle leaves out empty ones.
     for name in ("shallow", "info/exclude"):
         if (theirs / name).exists():
             (own / name).parent.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlharness_core.sources.git import git, split_names
+from rlharness_core.sources.git import ask, git, repository_root, split_names
 
 
 def is_generated(folder: Path) -> bool:
@@ -24,6 +24,19 @@ def untracked_files(repository: Path) -> list[str]:
 
     listed = split_names(git(repository, "ls-files", "-z", "--others", "--exclude-standard"))
     return [name for name in listed if is_own(Path(name).parent)]
+
+
+def is_script(name: str) -> bool:
+    """Whether an untracked file is code. Any other may well be what an earlier run wrote."""
+    return name.endswith((".py", ".sh"))
+
+
+def code_files(project: Path) -> list[str]:
+    """The tracked files and the untracked scripts. Outside of git there are none."""
+    if repository_root(project) is None or ask(project, "rev-parse", "--git-dir") is None:
+        return []
+    tracked = split_names(git(project, "ls-files", "-z", "--recurse-submodules"))
+    return [*tracked, *filter(is_script, untracked_files(project))]
 
 
 def walk(tree: Path, *, hidden: bool = True) -> Iterator[Path]:

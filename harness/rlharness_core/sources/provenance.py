@@ -34,27 +34,34 @@ def state_of(version: CodeVersion, left_out: Collection[str] = ()) -> CodeState:
 def link_unrecorded(
     repository: Path, state: CodeState, target: Path, outputs: Collection[str] = ()
 ) -> None:
-    """Link what git does not record, such as data and built extensions, into `target`.
+    """Link what git does not record, such as data and built extensions, into `target`."""
+    options = ("-z", "--others", "--exclude-standard", "--ignored", "--directory")
+    ignored = sorted(split_names(git(repository, "ls-files", *options)))
+    link_all_but(repository, (*ignored, *state.left_out), target, outputs)
 
-    `outputs` are files that the run writes. Neither they nor a folder above them is linked, so that
+
+def link_all_but(
+    project: Path, names: Collection[str], target: Path, outputs: Collection[str]
+) -> None:
+    """Link these files and folders of a project into `target`.
+
+    `outputs` are files that a run writes. Neither they nor a folder above them is linked, so that
     running it again overwrites nothing of the user's.
     """
     above_outputs = {folder for name in outputs for folder in Path(name).parents}
 
     def link(name: Path) -> None:
-        source = repository / name
+        source = project / name
         if name.as_posix() in outputs or name.name == "__pycache__" or not source.exists():
             return
         if name in above_outputs:
-            (target / name).mkdir(parents=True, exist_ok=True)
             for entry in source.iterdir():
                 link(name / entry.name)
         elif not os.path.lexists(target / name):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).symlink_to(source)
 
-    options = ("-z", "--others", "--exclude-standard", "--ignored", "--directory")
-    for name in (*sorted(split_names(git(repository, "ls-files", *options))), *state.left_out):
+    for name in names:
         link(Path(name))
 
 

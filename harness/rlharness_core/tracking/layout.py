@@ -26,6 +26,7 @@ DRIVER = "rlharness.driver"
 """The command that is writing the run, or was the last to."""
 HEARTBEAT = "rlharness.heartbeat"
 SUBMISSION = "rlharness.submission"
+REUSE_KEY = "rlharness.reuse_key"
 
 TRAINED, IMPORTED = "run", "import"
 """The kinds of one seed's curves. Any other kind is a record, such as a check or a study."""

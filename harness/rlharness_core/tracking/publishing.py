@@ -50,6 +50,7 @@ def register(
         layout.GROUP: manifest.group,
         **owner_tags,
         layout.SUBMISSION: manifest.submission,
+        layout.REUSE_KEY: manifest.reuse_key,
         layout.REPRODUCIBLE: str(manifest.reproducible).lower(),
         "rlharness.platform": ", ".join(f"{key} {text}" for key, text in manifest.platform.items()),
     }
@@ -92,7 +93,9 @@ def log_points(
 
 def publish(tracker: Tracker, run: OpenRun, snapshot: Snapshot) -> None:
     """End a run. Its status changes last, so a run that shows an end has all of its files."""
-    tracker.upload(run.run_id, snapshot.files())
+    completed = run.manifest.completed_by(snapshot)
+    manifest_files = {} if completed is run.manifest else completed.files()
+    tracker.upload(run.run_id, {**manifest_files, **snapshot.files()})
     tags = {layout.STATUS: snapshot.status, layout.ENV_STEPS: str(snapshot.env_steps)}
     if snapshot.fingerprint:
         tags[layout.FINGERPRINT] = snapshot.fingerprint

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
@@ -79,6 +80,9 @@ class Recorder:
                 self._tracker.log(run.run_id, tags=self._ownership())
                 self._open[run.run_id] = OpenRun(run.run_id, manifest, None)
                 self._tracker.set_status(run.run_id, layout.MLFLOW_STATUS["running"])
+
+    def out_folder(self, run_id: str) -> Path:
+        return self._store.out_folder(run_id)
 
     def location(self, run_id: str, name: str) -> str:
         return self._store.file_location(run_id, name)

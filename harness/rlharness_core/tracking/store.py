@@ -220,6 +220,10 @@ class Store:
         names = self.tracker.file_names(run.run_id)
         return {name: self.tracker.download(run.run_id, name) for name in names}
 
+    def out_folder(self, run_id: str) -> Path:
+        """Where the files stay that a command wrote under `{out}`."""
+        return self.project / STATE_FOLDER / "outputs" / run_id
+
     def file_location(self, run_id: str, name: str) -> str:
         """The path of a run's file, or its URI where that is not on this machine."""
         root = self.tracker.artifact_uri(run_id)

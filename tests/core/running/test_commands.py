@@ -6,6 +6,7 @@ import pytest
 
 from rlharness_core.experiments.command import Command
 from rlharness_core.launching.command import fill
+from rlharness_core.records.errors import UsageError
 from rlharness_core.running.runner import Runner
 from rlharness_core.sources.bundle import CodeBundle
 
@@ -107,5 +108,5 @@ def test_a_hang_is_ended(run, tmp_path):
 
 
 def test_a_program_that_is_not_there(runner):
-    (result,) = runner.submit(Command("test", ("no-such-trainer",))).result()
-    assert "could not start" in result.error
+    with pytest.raises(UsageError, match="cannot find the program"):
+        runner.submit(Command("test", ("no-such-trainer",))).result()

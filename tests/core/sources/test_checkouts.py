@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -78,7 +79,9 @@ def test_another_machine_gets_the_last_commit(project):
     (project / "a.py").write_text("3\n")
     _, head = sides(project, "work")
     bundle = CodeBundle.of(head.tree, (), for_other_machines=True)
+    assert git(CodeBundle.of(head.tree, ()).unpack(), "rev-list", "--count", "HEAD") == "2\n"
     shutil.rmtree(project)
+    time.sleep(1)  # Git compares the times of files in whole seconds.
     assert git(bundle.unpack(), "log", "--format=%H").split() == [last]
     assert git(bundle.unpack(), "diff").endswith("-2\n+3\n")
 

@@ -1,0 +1,176 @@
+"""`rlharness run -- COMMAND`. Most scripts here leave out torch, which takes seconds to import."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rlharness
+from rlharness._cli.main import main
+from rlharness_core.tracking.store import open_store
+from tests.support import commit, edit, git
+from tests.toy_project import has_ended, started, wait_until
+
+SCRIPT = """\
+import os, pathlib, subprocess, sys, time
+seed, out, env = sys.argv[1:]
+gain = float(pathlib.Path("data/gain").read_text())
+print("at", subprocess.check_output(["git", "rev-parse", "HEAD"], text=True))
+if os.path.exists(f"hold-{seed}"):
+    pathlib.Path(f"pid-{seed}").write_text(str(os.getpid()))
+    time.sleep(600)
+pathlib.Path(out, "log.csv").write_text(f"step,reward\\n10,{seed}\\n20,{gain * len(env)}\\n")
+"""
+COMMAND = [sys.executable, "train.py", "{seed}", "{out}", "{env}"]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    commit(
+        folder,
+        {"train.py": SCRIPT, ".gitignore": "data/\nruns/\nhold-*\npid-*\n", "data/gain": "2"},
+    )
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def run(**options):
+    options = {"command": COMMAND, "envs": ["abc"], "seeds": "0-1", "jobs": 1, **options}
+    return rlharness.run(**options).runs
+
+
+def returns(result):
+    return result.history.curves["episode_return"].values.tolist()
+
+
+def test_each_environment_and_seed_is_a_run_with_its_curve_output_code_and_packages(project, capfd):
+    edit(project / "train.py", "import os", "# Not committed.\nimport os")
+    words = ["run", "--json", "--seeds=3-4", "--env=a", "--env=bb", "--jobs=1", "--", *COMMAND]
+    assert main(words) == 0
+    answer = json.loads(capfd.readouterr().out)
+    assert (answer["name"], answer["config"]["env"]) == ("train", ["a", "bb"])
+    assert [(r["env"], r["seed"], r["env_steps"]) for r in answer["runs"]] == [
+        (env, seed, 20) for env in ("a", "bb") for seed in (3, 4)
+    ]
+    store, head = open_store(), git(project, "rev-parse", "HEAD").strip()
+    stored = store.load_group("train").runs
+    assert [h.curves["episode_return"].values.tolist() for h in stored] == [
+        [3, 2], [4, 2], [3, 4], [4, 4]
+    ]  # fmt: skip
+    assert stored[0].provenance.commit == head
+    assert "+# Not committed." in stored[0].provenance.diff
+    assert stored[0].provenance.packages["psutil"] == psutil.__version__
+    assert head in Path(store.file_location(stored[0].run_id, "output.txt")).read_text()
+    assert Path(answer["runs"][0]["out"], "log.csv").exists()
+
+
+def test_a_run_reproduces_after_the_working_tree_has_moved_on(project):
+    edit(project / "train.py", "gain * len", "-gain * len")
+    (first,) = run(seeds="5", command=[COMMAND[0], str(project / "train.py"), *COMMAND[2:]])
+    commit(project, {"train.py": "raise SystemExit('moved on')"})
+    assert rlharness.reproduce(first.run_id).identical
+    (project / "data/gain").write_text("3")
+    difference = rlharness.reproduce(first.run_id).first_difference
+    assert (difference.env_steps, difference.recorded, difference.reproduced) == (20, -6, -9)
+
+
+def test_a_run_with_nothing_to_compare_does_not_reproduce(project):
+    (result,) = rlharness.run(command=[sys.executable, "-c", "pass"]).runs
+    with pytest.raises(rlharness.UsageError, match="neither a fingerprint nor a metric"):
+        rlharness.reproduce(result.run_id)
+
+
+def test_a_seed_is_reused_only_while_all_that_went_into_it_is_the_same(project, monkeypatch):
+    def reused(**options):
+        return run(seeds="0", **options)[0].reused
+
+    first, _ = run()
+    (project / "an-output.txt").touch()
+    again = run(seeds="2,0")
+    assert [(r.seed, r.reused) for r in again] == [(2, False), (0, True)]
+    assert (again[1].run_id, returns(again[1])) == (first.run_id, [0, 6])
+    assert not reused(reuse=False)
+    assert not reused(envs=["other"])
+    (project / "data/gain").write_text("7")
+    assert [reused(), reused()] == [False, True]
+    monkeypatch.setenv("TRAINER_MODE", "fast")
+    assert not reused()
+    edit(project / "train.py", "import os", "import os ")
+    assert not reused()
+
+
+@pytest.mark.parametrize("how", [signal.SIGHUP, signal.SIGKILL])
+def test_the_same_command_goes_on_after_a_kill_which_leaves_nothing(
+    project, tmp_path, monkeypatch, how
+):
+    (scratch := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    (project / "hold-1").touch()
+    words = ("run", "--seeds=0-2", "--env=abc", "--jobs=1", "--", *COMMAND)
+    store = open_store()
+    with started(project, *words) as driver:
+        wait_until(lambda: (project / "pid-1").exists())
+        wait_until(lambda: "finished" in {stored.status for stored in store.find()})
+        family = psutil.Process(driver.pid).children(recursive=True)
+        assert list(scratch.iterdir())
+        driver.send_signal(how)
+        wait_until(lambda: all(has_ended(process.pid) for process in family))
+    assert list(scratch.iterdir()) == []
+    before = {stored.seed: stored.run_id for stored in rlharness.list_runs("train")}
+    (project / "hold-1").unlink()
+
+    results = run(seeds="0-2") if how == signal.SIGKILL else rlharness.resume("train").runs
+
+    assert [result.error for result in results] == [None] * 3
+    assert {result.seed: result.run_id for result in results} == before
+    assert [returns(result) for result in results] == [[0, 6], [1, 6], [2, 6]]
+    assert [result.reused for result in results] == [how == signal.SIGKILL, False, False]
+
+
+@pytest.mark.parametrize("how", [signal.SIGHUP, signal.SIGKILL])
+def test_no_side_of_a_check_outlives_it(project, tmp_path, monkeypatch, how):
+    for folder in (scratch := tmp_path / "tmp", pids := tmp_path / "pids"):
+        folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    script = f"import os, time; open({str(pids)!r} + f'/{{os.getpid()}}', 'w')"
+    commit(project, {"wait.py": f"{script}; time.sleep(600)"})
+    with started(project, "check", "--", sys.executable, "wait.py") as driver:
+        wait_until(lambda: list(pids.iterdir()))
+        family = psutil.Process(driver.pid).children(recursive=True)
+        driver.send_signal(how)
+        wait_until(lambda: all(has_ended(process.pid) for process in family))
+    assert all(has_ended(int(path.name)) for path in pids.iterdir())
+    assert list(scratch.iterdir()) == []
+
+
+def test_a_script_that_is_edited_meanwhile_does_not_run_as_the_recorded_one(project):
+    edit(project / "train.py", "gain =", "open(__file__, 'a').write('# Edited.')\ngain =")
+    first, second = run()
+    assert (first.status, second.status) == ("finished", "failed")
+    assert "train.py was edited while the command ran" in second.error
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--seeds=0-1", "--", "python", "train.py"], "has no {seed}"),
+        (["--set=lr=1", "--", "python", "train.py", "{rl}", "{lr2}"], "has no {lr}"),
+        (["--", "python", "train.py", "--lr={lr}"], "add --set lr=VALUE"),
+        (["--env=a", "--", "python", "train.py"], "has no {env}"),
+        (["--env=a", "--env=a", "--", *COMMAND], "more than once"),
+        (["--", "python", "missing.py"], "there is no file missing.py"),
+        (["--", "no-such-program"], "cannot find the program"),
+        (["--python=nowhere", "--", "python", "train.py"], "not a Python interpreter"),
+        (["ppo-cartpole", "--", "python", "train.py"], "either an experiment"),
+        ([], "either an experiment"),
+    ],
+)
+def test_bad_input_is_one_line_and_stores_nothing(project, capfd, words, message):
+    assert main(["run", *words]) == 2
+    error = capfd.readouterr().err
+    assert (message in error, error.count("\n")) == (True, 1), error
+    assert not (project / ".rlharness").exists()
