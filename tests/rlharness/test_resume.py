@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import resource
 import select
 import signal
@@ -9,6 +10,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +18,12 @@ import rlharness
 from rlharness_core.running.runner import Runner
 from rlharness_core.tracking import outbox, recorder
 from rlharness_core.tracking.store import StoreError, open_store
-from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, Tracker, import_mlflow
+from rlharness_core.tracking.tracker import (
+    PRIVATE_BY_DEFAULT,
+    StoreRefusalError,
+    Tracker,
+    import_mlflow,
+)
 from tests.support import commit, edit
 from tests.toy_project import (
     SLOW_ENV_STEPS,
@@ -193,7 +200,7 @@ def fill_disk(monkeypatch, *folders):
 
 @pytest.mark.parametrize("everywhere", [False, True])
 def test_a_disk_that_stays_full_costs_at_most_the_last_checkpoint(
-    project, brake, monkeypatch, everywhere
+    project, brake, monkeypatch, capfd, everywhere
 ):
     with monkeypatch.context() as patch:
         runner = Runner(open_store(), jobs=1)
@@ -207,7 +214,12 @@ def test_a_disk_that_stays_full_costs_at_most_the_last_checkpoint(
         else:
             with runner:
                 pass
-        assert rlharness.list_runs("toy")[0].status == "interrupted"
+        assert rlharness.list_runs("toy")[0].status == ("interrupted" if everywhere else "finished")
+        if not everywhere:
+            folder = re.search(r"results are kept in (\S+?),? and", capfd.readouterr().err)[1]
+            assert "rescue" in folder and list(Path(folder).glob("*.snapshot"))
+            with pytest.raises(OSError, match="No space"):
+                open_store().load_group("toy")
     (stored,) = rlharness.list_runs("toy")
     assert (stored.status, stored.env_steps > 0) == (
         "interrupted" if everywhere else "finished",
@@ -282,3 +294,6 @@ def test_a_server_is_used_and_its_outage_loses_nothing(project, brake, server, t
     assert rlharness.reproduce(stored.runs[1].run_id).identical
     assert len(list(tmp_path.glob("files/**/checkpoint.json"))) == 2
     assert not (project / ".rlharness/mlflow.db").exists()
+    assert len(rlharness.list_runs(stored.runs[0].run_id[:8])) == 1
+    with pytest.raises(StoreRefusalError):
+        open_store().tracker.log(stored.runs[0].run_id, params={"seed": "another"})

@@ -13,7 +13,7 @@ from rlharness_core.launching.process import Process
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.tracking.store import StoreError, open_store
-from rlharness_core.tracking.tracker import without_password
+from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, without_password
 
 HOST, DEFAULT_PORT = "127.0.0.1", 5000
 
@@ -39,6 +39,7 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
     command += ["--host", HOST, "--port", str(port), "--no-serve-artifacts"]
     # Given by variable, since a database URL may hold a password that `ps` would show.
     env = {
+        **PRIVATE_BY_DEFAULT,
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.experiments.values import convert, plain
+from rlharness_core.experiments.values import MAX_NESTING, convert, nested_too_deeply, plain
 from rlharness_core.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class Experiment:
         for key, given in overrides.items():
             if not isinstance(key, str):
                 raise UsageError(f"the key {key!r} is not text; put it in quotes")
+            if key.count(".") >= MAX_NESTING or nested_too_deeply(given):
+                raise UsageError(f"{key[:40]} is nested over {MAX_NESTING} levels deep; flatten it")
             value = plain(key, given)
             if key == "env":
                 envs = check_envs(value) if isinstance(value, list) else ()

@@ -3,26 +3,37 @@
 import contextlib
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from rlharness_core.experiments.values import NONE_WORDS
+from rlharness_core.experiments.values import MAX_NESTING, NONE_WORDS, nested_too_deeply
 from rlharness_core.records.errors import UsageError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (".toml", *YAML_SUFFIXES)
+MAX_CONFIG_BYTES = 1_000_000
+"""The size of a file, and of a YAML document once its aliases are written out."""
+
+_TOO_DEEP = f"is nested over {MAX_NESTING} levels deep; flatten it"
+# Reading a dotted key takes quadratic time, so a very long one is refused beforehand.
+_LONG_DOTTED_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}""")
+
+
+class _LimitError(Exception):
+    """The message goes on from the name of what is past a limit."""
 
 
 class _Loader(yaml.SafeLoader):
     """Safe YAML that reads `3e-4` as a number and a date as text, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         for key in keys:
-            if keys.count(key) > 1:
+            if keys[key] > 1:
                 raise yaml.YAMLError(f"the key {key!r} is given twice")
         return super().construct_mapping(node, deep)
 
@@ -40,21 +51,61 @@ def read_table(path: str | Path) -> dict[str, Any]:
     if suffix not in SUFFIXES:
         raise UsageError(f"{path} is not a TOML or YAML file; name it .toml, .yaml or .yml")
     try:
-        data = path.read_bytes()
-        if suffix in YAML_SUFFIXES:
-            table = yaml.load(data, _Loader)
-        else:
-            table = tomllib.loads(data.decode("utf-8-sig"))
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise _LimitError("is over the limit of 1 MB; keep data in a file that a setting names")
+        table = (
+            _load_yaml(data) if suffix in YAML_SUFFIXES else _load_toml(data.decode("utf-8-sig"))
+        )
+    except _LimitError as error:
+        raise UsageError(f"{path} {error}") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (UnicodeDecodeError, yaml.reader.ReaderError):
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, yaml.YAMLError) as error:
+    except (ValueError, yaml.YAMLError) as error:
         kind = "YAML" if suffix in YAML_SUFFIXES else "TOML"
         raise UsageError(f"{path} is not valid {kind}: {_reason(error)}") from None
     if not isinstance(table, dict) or not table:
         raise UsageError(f"{path} holds no keys; write one key and its value on each line")
     return table
+
+
+def _load_toml(text: str) -> dict[str, Any]:
+    with contextlib.suppress(RecursionError):
+        if not _LONG_DOTTED_KEY.search(text) and not nested_too_deeply(
+            table := tomllib.loads(text)
+        ):
+            return table
+    raise _LimitError(_TOO_DEEP)
+
+
+def _load_yaml(text: str | bytes) -> Any:
+    """Measure the document from the parser's events, which expand no alias, and then load it."""
+    size = 0
+    anchored_sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, size_before = open_nodes.pop()
+            anchored_sizes[anchor] = size - size_before
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored_sizes[event.anchor] = len(event.value) + 1
+            size += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            size += anchored_sizes.get(event.anchor, 1)
+        if len(open_nodes) > MAX_NESTING:
+            raise _LimitError(_TOO_DEEP)
+        if size > MAX_CONFIG_BYTES:
+            raise _LimitError("is over the limit of 1 MB with its aliases written out; use fewer")
+    with contextlib.suppress(RecursionError):
+        if not nested_too_deeply(document := yaml.load(text, _Loader)):
+            return document
+    raise _LimitError(_TOO_DEEP)
 
 
 def _reason(error: Exception) -> str:
@@ -86,11 +137,11 @@ def parse_value(text: str) -> Any:
     if not text.startswith(("[", "{", '"', "'")):
         return text
     try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        pass
-    try:
+        with contextlib.suppress(ValueError):
+            return _load_toml(f"value = {text}")["value"]
         # A shell has often eaten the quotes that TOML wants around text.
-        return yaml.load(re.sub(r"(?<=\w)\s*=\s*", ": ", text), _Loader)
-    except yaml.YAMLError:
+        return _load_yaml(re.sub(r"(?<=\w)\s*=\s*", ": ", text))
+    except _LimitError as error:
+        raise UsageError(f"the value {text[:20]}... {error}") from None
+    except (ValueError, yaml.YAMLError):
         return text

@@ -17,6 +17,8 @@ from typing import Any
 
 from rlharness_core.records.errors import UsageError
 
+MAX_NESTING = 50
+"""How many lists and tables of a config may lie inside one another."""
 NONE_WORDS = ("none", "null")
 _SEQUENCES = (tuple, list, collections.abc.Sequence)
 _MAPPINGS = (dict, collections.abc.Mapping)
@@ -43,6 +45,18 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if near:
         return f"did you mean {by_lower_case[near[0]]}?"
     return f"choose from {', '.join(sorted(by_lower_case.values()))}"
+
+
+def nested_too_deeply(value: Any) -> bool:
+    """Whether lists and tables go deeper than `MAX_NESTING`, as one that holds itself does."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        holders = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        if not holders:
+            return False
+        contents = (h.values() if isinstance(h, Mapping) else h for h in holders.values())
+        level = [item for items in contents for item in items]
+    return True
 
 
 def plain(key: str, value: Any, *, strict: bool = True) -> Any:
@@ -79,7 +93,8 @@ def field_types(config_class: type) -> dict[str, Any]:
     """The declared type of each field that a dataclass takes. One that cannot be read is `Any`."""
     found = {}
     for item in dataclasses.fields(config_class):
-        owner = next(c for c in config_class.__mro__ if item.name in _own_annotations(c))
+        # A subclass shares its bases' fields, so the last class that has this one declared it.
+        owner = next(c for c in reversed(config_class.__mro__) if _has_field(c, item))
         holder = types.SimpleNamespace(__annotations__={item.name: item.type})
         namespace = getattr(sys.modules.get(owner.__module__), "__dict__", {})
         try:
@@ -91,8 +106,8 @@ def field_types(config_class: type) -> dict[str, Any]:
     return found
 
 
-def _own_annotations(owner: type) -> Mapping[str, Any]:
-    return getattr(owner, "__annotations__", {})
+def _has_field(owner: type, item: dataclasses.Field[Any]) -> bool:
+    return dataclasses.is_dataclass(owner) and item in dataclasses.fields(owner)
 
 
 def convert(key: str, value: Any, declared: Any) -> Any:

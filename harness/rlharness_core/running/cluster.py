@@ -36,6 +36,7 @@ except ImportError:
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.25
 CAPACITY_EVERY_SECONDS = 2.0
+_ASK_SCHEDULER_EVERY_SECONDS = 2.0
 _UNLIMITED_BYTES = 2**50
 
 _pool = ProcessPool()
@@ -168,17 +169,21 @@ def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
         raise WorkerLostError("the Dask worker was lost")
     started.set()
     events = distributed.Queue(name, client=client)
+    threads = client.nthreads([worker.address])[worker.address]
+
+    asked_at, abandoned = time.monotonic(), False
 
     def stopping() -> bool:
-        task = worker.state.tasks.get(name)
-        driver_is_gone = task is None or task.state == "cancelled"
-        return driver_is_gone or bool(stop.is_set())
+        """The scheduler withdraws the task of a driver that is gone, but cannot stop its thread."""
+        nonlocal asked_at, abandoned
+        if time.monotonic() - asked_at >= _ASK_SCHEDULER_EVERY_SECONDS:
+            asked_at = time.monotonic()
+            abandoned = name not in client.processing([worker.address]).get(worker.address, ())
+        return abandoned or bool(stop.is_set())
 
     spec, call = pickle.loads(work)
     try:
-        return _pool.call(
-            spec, call, lambda e: events.put(pickle.dumps(e)), stopping, worker.state.nthreads + 1
-        )
+        return _pool.call(spec, call, lambda e: events.put(pickle.dumps(e)), stopping, threads + 1)
     finally:
         events.close()
 

@@ -16,6 +16,8 @@ def read_pyproject(tree: Path) -> dict[str, Any]:
         return {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"pyproject.toml is not valid UTF-8 TOML: {error}") from None
+    except RecursionError:
+        raise UsageError("pyproject.toml is nested too deeply to read; flatten it") from None
     return tool
 
 

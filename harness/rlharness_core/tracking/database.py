@@ -15,9 +15,12 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from rlharness_core.records.progress import note
-from rlharness_core.tracking.tracker import StoreError, Tracker, import_mlflow
+from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, StoreError, Tracker, import_mlflow
 
 DATABASE_FILE, ARTIFACT_FOLDER = "mlflow.db", "artifacts"
+_MAX_PATH_BYTES = 504
+"""SQLite takes paths of 512 bytes, and adds `-journal` to that of the database."""
+_DRAFT_EXTRA_BYTES = len(f"draft-{uuid.uuid4().hex}.db") - len(DATABASE_FILE)
 
 
 def database_uri(path: Path) -> str:
@@ -27,6 +30,7 @@ def database_uri(path: Path) -> str:
 def open_database(folder: Path) -> Tracker:
     """The store in a state folder, made on first use."""
     path, artifacts = folder / DATABASE_FILE, folder / ARTIFACT_FOLDER
+    _refuse_long_path(path)
     import_mlflow()
     with FileLock(folder / "mlflow.lock"):
         if not path.exists() or not path.stat().st_size:
@@ -42,6 +46,18 @@ def open_database(folder: Path) -> Tracker:
         tracker.disconnect()
         _relocate(path, artifacts.as_uri())
     return tracker
+
+
+def _refuse_long_path(path: Path) -> None:
+    """MLflow would try to open it again and again for two minutes."""
+    length = len(os.fsencode(path.resolve()))
+    if length > _MAX_PATH_BYTES or (
+        not path.exists() and length + _DRAFT_EXTRA_BYTES > _MAX_PATH_BYTES
+    ):
+        raise StoreError(
+            f"the project's path is too long for SQLite ({length} bytes with {DATABASE_FILE}); "
+            "move the project to a shorter path, or set MLFLOW_TRACKING_URI"
+        )
 
 
 def _fresh_draft(path: Path) -> Path:
@@ -80,9 +96,14 @@ def _upgrade(path: Path) -> None:
     draft = _fresh_draft(path)
     shutil.copyfile(path, draft)
     command = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", database_uri(draft)]
-    if subprocess.run(command, capture_output=True).returncode:
+    env = {**PRIVATE_BY_DEFAULT, **os.environ}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    if done.returncode:
         draft.unlink()
-        raise StoreError(f"{path} was written by a newer MLflow than this one; upgrade mlflow")
+        if "Can't locate revision" in done.stderr:
+            raise StoreError(f"{path} was written by a newer MLflow than this one; upgrade mlflow")
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise StoreError(f"{path} is unchanged, because MLflow could not upgrade it: {reason}")
     # One transaction on the same file, which connections that are already open will see.
     with (
         contextlib.closing(sqlite3.connect(draft)) as upgraded,

@@ -1,7 +1,7 @@
 """Work that MLflow does not have yet, kept on disk under a lock that shows its owner to be alive.
 
 Each driver has a folder. A checkpoint lands there first, and leaves once MLflow has the run's end.
-Whoever finds a folder whose lock is free finishes that job for the dead driver.
+Whoever finds a folder whose lock is free settles the runs for the dead driver.
 """
 
 import contextlib
@@ -66,6 +66,11 @@ class Outbox:
                 with zipfile.ZipFile(folder / name) as archive:
                     return {inner: archive.read(inner) for inner in archive.namelist()}
         return {}
+
+    def location(self) -> str:
+        """The folders that hold results, for the user to read."""
+        holding = [folder for folder in self._folders() if any(folder.glob("*.snapshot"))]
+        return " and ".join(map(str, holding or [self.folder]))
 
     def names(self, pattern: str) -> list[str]:
         return sorted({path.name for folder in self._folders() for path in folder.glob(pattern)})

@@ -9,7 +9,7 @@ from rlharness_core.records.manifest import Manifest, read_manifest
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.outbox import Outbox
-from rlharness_core.tracking.tracker import Row, Tracker, mlflow_key
+from rlharness_core.tracking.tracker import Row, StoreRefusalError, Tracker, mlflow_key
 
 FileReader = Callable[[str], bytes | None]
 
@@ -115,9 +115,15 @@ def settle(tracker: Tracker, outbox: Outbox) -> None:
             existing = {int(row.tags[layout.SEED]): row.run_id for row in rows}
             register(tracker, {layout.DRIVER: outbox.driver}, manifest, existing)
         outbox.discard(entry)
+    refusals = []
     for row in tracker.search({layout.DRIVER: outbox.driver}):
-        if row.status == "RUNNING":
-            _settle_run(tracker, outbox, row)
+        try:
+            if row.status == "RUNNING":
+                _settle_run(tracker, outbox, row)
+        except StoreRefusalError as refusal:  # One run that is refused must not hold up the rest.
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
     outbox.remove()
 
 

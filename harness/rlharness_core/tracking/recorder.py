@@ -15,6 +15,7 @@ from rlharness_core.tracking import layout, publishing
 from rlharness_core.tracking.publishing import OpenRun, snapshot_entry
 from rlharness_core.tracking.rows import StoredRun
 from rlharness_core.tracking.store import Store, StoreError
+from rlharness_core.tracking.tracker import StoreRefusalError
 
 RETRY_AFTER_SECONDS = 30.0
 """How long a store that failed is left alone, so that it does not slow every run down."""
@@ -111,7 +112,8 @@ class Recorder:
                     publishing.log_points(self._tracker, run, snapshot)
                     run.sent_at = now
             except OSError as error:
-                self._retry_at = time.monotonic() + RETRY_AFTER_SECONDS
+                if not isinstance(error, StoreRefusalError):
+                    self._retry_at = time.monotonic() + RETRY_AFTER_SECONDS
                 self._note_once(f"{error}. Training goes on, and its results are kept")
             return False
 
@@ -125,9 +127,14 @@ class Recorder:
                     if self._open or self._outbox.names("*.manifest"):
                         publishing.settle(self._tracker, self._outbox)
                     self._outbox.remove()
+                except StoreRefusalError as error:
+                    note(
+                        f"{error}. The results are kept in {self._outbox.location()}, and a later "
+                        "command will store them once the server accepts them"
+                    )
                 except OSError as error:
                     note(
-                        f"{error}. The results are kept in {self._outbox.folder}, and the next "
+                        f"{error}. The results are kept in {self._outbox.location()}, and the next "
                         "rlharness command in this project will store them"
                     )
         finally:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -18,17 +19,17 @@ from rlharness_core.records.histories import RunGroup, RunHistory, pack_curves
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.selection import Selection
-from rlharness_core.records.snapshot import HISTORY_FILE
+from rlharness_core.records.snapshot import COMPLETE, HISTORY_FILE, read_snapshot
 from rlharness_core.sources.project import STATE_FOLDER, project_root, state_dir
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.database import DATABASE_FILE, open_database
+from rlharness_core.tracking.database import ARTIFACT_FOLDER, DATABASE_FILE, open_database
 from rlharness_core.tracking.groups import current_runs, load_run
 from rlharness_core.tracking.outbox import Outbox
-from rlharness_core.tracking.publishing import FileReader, file_reader, settle
+from rlharness_core.tracking.publishing import FileReader, file_reader, settle, snapshot_entry
 from rlharness_core.tracking.rows import FOREIGN, refuse_newer, stored_run
 from rlharness_core.tracking.rows import StoredRun as StoredRun
+from rlharness_core.tracking.tracker import Row, Tracker
 from rlharness_core.tracking.tracker import StoreError as StoreError
-from rlharness_core.tracking.tracker import Tracker
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 IMPORTED_POINTS = 50
@@ -50,14 +51,26 @@ def open_existing_store() -> "Store":
 def open_store(start: Path | None = None) -> "Store":
     """The store of the project around `start` (the current folder), with dead commands settled."""
     folder, uri = state_dir(start), os.environ.get(URI_VARIABLE)
-    if uri and "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
-        raise UsageError(f"{URI_VARIABLE} is {uri!r}; write a URL, such as http://{uri}")
-    tracker = Tracker(uri) if uri else open_database(folder)
+    tracker = _open_named(uri, folder) if uri else open_database(folder)
     tracker.ping()
     outboxes = folder / "outbox" / (hashlib.sha256(uri.encode()).hexdigest()[:16] if uri else "own")
     store = Store(tracker, folder.parent, outboxes, shared=bool(uri))
     store.settle_abandoned()
     return store
+
+
+def _open_named(uri: str, state_folder: Path) -> Tracker:
+    if uri.startswith(("file:", "/", ".")):
+        if os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
+            raise UsageError(
+                f"{URI_VARIABLE} names a folder, which MLflow no longer takes as a store; "
+                "give a server's or a database's URL, or unset it"
+            )
+    elif "://" not in uri and not uri.startswith("databricks"):
+        raise UsageError(f"{URI_VARIABLE} is {uri!r}; write a URL, such as http://{uri}")
+    # A database has no place for files, and MLflow would make `mlruns` in the working tree.
+    is_database = uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+    return Tracker(uri, state_folder / ARTIFACT_FOLDER if is_database else None)
 
 
 class Store:
@@ -91,28 +104,52 @@ class Store:
                     self.unsettled.pop(outbox.driver, None)
                 except OSError as error:
                     self.unsettled[outbox.driver] = error
-                    note(f"results of an earlier command are waiting in {outbox.folder}: {error}")
+                    note(
+                        f"results of an earlier command are waiting in {outbox.location()}: {error}"
+                    )
 
     def find(self, tags: Mapping[str, str] | None = None) -> list[StoredRun]:
         """What has all of these tags, newest first. Half-saved imports and records are left out."""
-        rows = self.tracker.search(tags or {})
-        whole = (layout.TRAINED, FOREIGN)
-        rows = [
-            r for r in rows if r.status != "RUNNING" or r.tags.get(layout.KIND, FOREIGN) in whole
+        return self._whole_runs(self.tracker.search(tags or {}))
+
+    def _whole_runs(self, rows: list[Row]) -> list[StoredRun]:
+        kinds = (layout.TRAINED, FOREIGN)
+        return [
+            self._stored_run(row)
+            for row in rows
+            if row.status != "RUNNING" or row.tags.get(layout.KIND, FOREIGN) in kinds
         ]
-        return [stored_run(row, self.unsettled) for row in rows]
+
+    def _stored_run(self, row: Row) -> StoredRun:
+        """A run that came to its end is listed so, even while its results wait in an outbox."""
+        run, owner = stored_run(row, self.unsettled), row.tags.get(layout.DRIVER, "")
+        if row.status == "RUNNING" and owner in self.unsettled:
+            files = Outbox(self._outboxes / owner).get(snapshot_entry(run.run_id))
+            ended = read_snapshot(files.get, with_checkpoint=False)
+            if ended and ended.status in COMPLETE:
+                facts = ("status", "env_steps", "eval_return", "fingerprint", "error")
+                return replace(run, **{fact: getattr(ended, fact) for fact in facts})
+        return run
+
+    def _refuse_waiting(self, run: StoredRun) -> None:
+        """Raise why a run's results are not in the store yet, if they are not."""
+        error = self.unsettled.get(run.tags.get(layout.DRIVER, ""))
+        if error and run.status in COMPLETE and run.tags.get(layout.STATUS) != run.status:
+            raise error
 
     def lookup(self, name_or_run_id: str) -> list[StoredRun]:
         """The run with this id or the start of it, or all under this name, newest first."""
-        word = name_or_run_id
+        word, search = name_or_run_id, self.tracker.search
         if re.fullmatch(r"[0-9a-f]{32}", word) and (row := self.tracker.get(word)):
-            return [stored_run(row, self.unsettled)]
-        foreign = [stored_run(row, ()) for row in self.tracker.search({}, experiment=word)]
-        named = self.find({layout.GROUP: word}) + [r for r in foreign if r.kind == FOREIGN]
-        if named or (named := self.find({"mlflow.runName": word})):
+            return [self._stored_run(row)]
+        experiments = self.tracker.experiments()
+        of_that_name = {key: name for key, name in experiments.items() if name == word}
+        foreign = [run for run in self._whole_runs(search({}, of_that_name)) if run.kind == FOREIGN]
+        named = self._whole_runs(search({layout.GROUP: word}, experiments)) + foreign
+        if named or (named := self._whole_runs(search({"mlflow.runName": word}, experiments))):
             return named
         is_prefix = re.fullmatch(r"[0-9a-f]{6,31}", word)
-        begun = [run for run in self.find() if run.run_id.startswith(word)] if is_prefix else []
+        begun = self._whole_runs(search({}, experiments, id_prefix=word)) if is_prefix else []
         if len(begun) > 1:
             raise UsageError(f"{len(begun)} run ids start with {word}; give more of the id")
         return begun
@@ -121,7 +158,14 @@ class Store:
         """As `lookup`, but finding nothing is an error that names the nearest name."""
         if found := self.lookup(name_or_run_id):
             return found
-        hint = suggestion(name_or_run_id, {run.group for run in self.find()})
+        # A group is an experiment, so only the few experiments that hold records are read.
+        experiments = self.tracker.experiments()
+        of_records = {
+            key: name for key, name in experiments.items() if name.startswith("rlharness ")
+        }
+        records = {run.group for run in self._whole_runs(self.tracker.search({}, of_records))}
+        groups = {name for key, name in experiments.items() if key not in of_records}
+        hint = suggestion(name_or_run_id, groups | records)
         hint = hint if hint.endswith("?") else "see `rlharness list`"
         raise UsageError(f"nothing is stored under the name or run id {name_or_run_id!r}; {hint}")
 
@@ -141,11 +185,14 @@ class Store:
             raise UsageError(f"{name_or_run_id!r} is {what}; name a group of runs instead")
         wanted = Selection(where=where or {})
         runs = [run for run in runs if wanted.matches(None, None, None, run.config)] or runs
+        for run in runs:
+            self._refuse_waiting(run)
         loaded = [load_run(self.tracker, run) for run in runs]
         name = name_or_run_id if name_or_run_id == runs[0].group else runs[0].label
         return RunGroup(name, tuple(current_runs(name, loaded)))
 
     def load_history(self, run: StoredRun) -> RunHistory:
+        self._refuse_waiting(run)
         return load_run(self.tracker, run).history
 
     def save_history(
@@ -212,6 +259,7 @@ class Store:
     def file_reader(self, run: StoredRun) -> FileReader:
         """A function that gives one of the run's files by name, or None."""
         refuse_newer(run)
+        self._refuse_waiting(run)
         return file_reader(self.tracker, run.run_id)
 
     def read_files(self, run: StoredRun) -> dict[str, bytes]:

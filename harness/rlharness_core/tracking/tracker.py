@@ -1,9 +1,9 @@
 """The calls that are made to MLflow. No other module imports it."""
 
 import contextlib
+import functools
 import getpass
 import logging
-import os
 import posixpath
 import re
 import tempfile
@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlharness_core.probe.gc_pause import collector_paused
+from rlharness_core.probe.imports import after_import
 
 PRIVATE_BY_DEFAULT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
 }
+"""The defaults of these variables, here and in the MLflow processes that we start."""
 # Left to itself, MLflow tries a dead server for four minutes and prints a link for every run.
 _CLIENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -28,6 +30,8 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+_REFUSALS = (400, 401, 403, 404, 413)
+"""The HTTP statuses after which the same request would fail again."""
 # Tells the web interface that these are training runs, not traces of a language model.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 50
@@ -35,6 +39,10 @@ _MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 5
 
 class StoreError(OSError):
     """The store cannot be reached, read or written."""
+
+
+class StoreRefusalError(StoreError):
+    """The store works, and has refused this request. Other requests may well succeed."""
 
 
 class Point(NamedTuple):
@@ -56,16 +64,23 @@ class Row(NamedTuple):
     last_points: Mapping[str, Point]
 
 
+@functools.cache
 def import_mlflow() -> Any:
     """MLflow, with its telemetry off. The import takes seconds, so it waits until it is needed."""
-    for variable, value in {**PRIVATE_BY_DEFAULT, **_CLIENT_DEFAULTS}.items():
-        os.environ.setdefault(variable, value)
+    after_import("mlflow.environment_variables", _set_defaults)
     with collector_paused():
         import mlflow
     # Its own errors reach the user as one line, and its migrations are of no interest.
     for noisy in ("mlflow.store.db.utils", "alembic"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     return mlflow
+
+
+def _set_defaults(variables: Any) -> None:
+    """Setting the variables themselves would reach every trainer, and alter every cache key."""
+    for name, text in {**PRIVATE_BY_DEFAULT, **_CLIENT_DEFAULTS}.items():
+        if variable := getattr(variables, name, None):
+            variable.default = text == "true" if variable.type is bool else variable.type(text)
 
 
 def mlflow_key(name: str) -> str:
@@ -105,7 +120,10 @@ class Tracker:
                 reason = "it does not answer; start it, or unset MLFLOW_TRACKING_URI"
             reason = re.sub(r" \[SQL:.*| \(Background on.*", "", reason)[:300]
             message = without_password(f"cannot use the MLflow store at {self.uri}: {reason}")
-            raise StoreError(message) from error
+            status = getattr(error, "get_http_status_code", lambda: None)()
+            status = getattr(getattr(error, "response", None), "status_code", status)
+            refused = status in _REFUSALS and self.uri.startswith(("http", "databricks"))
+            raise (StoreRefusalError if refused else StoreError)(message) from error
 
     def ping(self) -> None:
         self.newest_experiment_id()
@@ -199,19 +217,33 @@ class Tracker:
                 return None
             return _row(run, self._client.get_experiment(run.info.experiment_id).name)
 
-    def search(self, tags: Mapping[str, str], experiment: str | None = None) -> list[Row]:
-        """The runs with all of these tags, newest first."""
+    def experiments(self) -> dict[str, str]:
+        """The name of each experiment, by its id."""
+        with self._translated():
+            return {e.experiment_id: e.name for e in _pages(self._client.search_experiments)}
+
+    def search(
+        self,
+        tags: Mapping[str, str],
+        experiments: Mapping[str, str] | None = None,
+        *,
+        id_prefix: str = "",
+    ) -> list[Row]:
+        """The runs with all of these tags, newest first, in these `experiments` or in all.
+
+        `id_prefix` is the start of a run id, in hexadecimal digits.
+        """
+        names = self.experiments() if experiments is None else experiments
         wanted = _entries(tags)
         # MLflow's filters cannot quote all text, so the rest is matched here.
         clauses = [
             f"tags.`{key}` = '{value}'"
             if re.fullmatch(r"[\w./:+-]+", value)
-            else f"tags.`{key}` LIKE '%'"
+            else f"tags.`{key}` LIKE '{_like_pattern(value)}'"
             for key, value in wanted.items()
         ]
+        clauses += [f"attributes.run_id LIKE '{id_prefix}%'"] if id_prefix else []
         with self._translated():
-            found = _pages(self._client.search_experiments)
-            names = {e.experiment_id: e.name for e in found if experiment in (None, e.name)}
             query = " and ".join(clauses)
             runs = _pages(self._client.search_runs, list(names), query) if names else []
         self._artifact_uris |= {run.info.run_id: run.info.artifact_uri for run in runs}
@@ -269,6 +301,11 @@ def _entries(table: Mapping[str, str]) -> dict[str, str]:
         mlflow_key(key): str(value).encode(errors="replace").decode().replace("\0", "")[:_MAX_VALUE]
         for key, value in table.items()
     }
+
+
+def _like_pattern(text: str) -> str:
+    """A pattern that matches the text, with a wildcard for each character that needs quoting."""
+    return re.sub(r"[^a-zA-Z0-9./:+-]+", "%", text) or "%"
 
 
 def _take(items: list[Any], count: int) -> list[Any]:

@@ -4,7 +4,9 @@ import contextlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 
@@ -138,6 +140,30 @@ def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, c
         brake.release()
     runs = hit.result() + spared.result()
     assert [as_by_hand(run, total_env_steps=SLOW_ENV_STEPS) for run in runs] == [True] * 4
+
+
+def test_a_command_gets_its_checkout_and_its_files_come_back(project, cluster):
+    script = (
+        "import pathlib, subprocess, sys\n"
+        "open(sys.argv[1] + '/log.csv', 'w').write(f'step,reward\\n1,0\\n2,{sys.argv[2]}\\n')\n"
+        "pathlib.Path(sys.argv[1], 'head').write_bytes(subprocess.check_output(sys.argv[3:]))\n"
+    )
+    head = commit(project, {"train.py": script})
+    command = [sys.executable, "train.py", "{out}", "{seed}", "git", "rev-parse", "HEAD"]
+    runs = rlharness.run(command=command, seeds="3-4", cluster=cluster.fill()).runs
+    assert [run.history.curves["episode_return"].values[-1] for run in runs] == [3, 4]
+    assert Path(runs[0].out, "head").read_text().strip() == head
+    assert rlharness.run(command=command, seeds="3", cluster=cluster.address).runs[0].reused
+
+
+def test_the_workers_drop_the_job_of_a_driver_that_was_killed(project, cluster, tmp_path):
+    brake = Brake(tmp_path / "brake")
+    with started(project, "run", "toy.toml", "--cluster", cluster.fill(), *brake.flags) as driver:
+        brake.wait_for(0)
+        kill_tree(driver)
+    with distributed.Client(cluster.address, set_as_default=False) as client:
+        wait_until(lambda: not any(client.run(lambda: len(cluster_module._pool._busy)).values()))
+    assert brake.marks(0)[-1][0] < SLOW_ENV_STEPS
 
 
 def test_a_lost_scheduler_leaves_runs_that_resume(project, cluster, tmp_path):

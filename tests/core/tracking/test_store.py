@@ -1,7 +1,10 @@
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -191,6 +194,43 @@ def test_a_database_of_a_newer_mlflow_is_refused_and_left_alone(store, tmp_path)
     with pytest.raises(StoreError, match="newer MLflow"):
         open_store(tmp_path)
     assert Path(path).read_bytes() == before
+
+
+def test_a_database_that_the_user_names_leaves_the_working_tree_alone(store, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    database = shutil.copy(store.project / ".rlharness/mlflow.db", tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{database}")
+    open_store().save_history(history(), group="named")
+    assert len(open_store().load_group("named").runs) == 1
+    assert [path.name for path in project.iterdir()] == [".rlharness"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "file:./mlruns")
+    with pytest.raises(UsageError, match="names a folder"):
+        open_store()
+
+
+def test_mlflow_is_quiet_without_a_change_to_the_environment_variables():
+    script = """
+import os
+from rlharness_core.tracking.tracker import import_mlflow
+before = dict(os.environ)
+import_mlflow()
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT as timeout
+from mlflow.telemetry import get_telemetry_client, utils
+assert dict(os.environ) == before, os.environ.keys() - before.keys()
+assert timeout.get() == 20
+assert utils.MLFLOW_DISABLE_TELEMETRY.get() is True and get_telemetry_client() is None
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env={"PATH": os.defpath}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_path_that_is_too_long_for_sqlite_is_refused_at_once(tmp_path):
+    (project := tmp_path.joinpath(*["é" * 100] * 3)).mkdir(parents=True)
+    with pytest.raises(StoreError, match="too long for SQLite"):
+        open_store(project)
 
 
 def test_thinning_does_not_depend_on_when_it_is_done():
