@@ -17,7 +17,7 @@ import psutil
 
 from rlharness_core.launching.environment import PINNED
 from rlharness_core.launching.probed_run import probe_variables
-from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.probe.options import ProbeOptions, Tracing
 
 SB3_SCRIPT = """\
 import sys
@@ -126,7 +126,7 @@ def overhead(repository: Path) -> None:
         seconds: dict[bool, list[float]] = {False: [], True: []}
         for probed in (False, True) * OVERHEAD_PAIRS:
             with tempfile.TemporaryDirectory() as folder:
-                variables = probe_variables(ProbeOptions(folder), []) if probed else {}
+                variables = probe_variables(ProbeOptions(folder, Tracing()), []) if probed else {}
                 variables |= PINNED
                 started = time.monotonic()
                 command = [sys.executable, "train.py", *words]

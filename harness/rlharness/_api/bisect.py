@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from rlharness._api.check import check
 from rlharness_core.checking.bisection import Culprit, find_culprit, line_of_descent
-from rlharness_core.checking.options import CheckOptions, build_request
+from rlharness_core.checking.options import build_request
 from rlharness_core.checking.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
@@ -58,7 +58,7 @@ def bisect(
     *,
     good: str,
     bad: str = "HEAD",
-    **options: Unpack[CheckOptions],
+    **options: Any,
 ) -> BisectResult:
     """Find the first commit after `good`, up to `bad`, that fails a check against `good`.
 
@@ -100,7 +100,7 @@ def _refuse_a_wrong_range(repository: Path, first: str, last: str, good: str, ba
 
 class _Search:
     def __init__(
-        self, repository: Path, experiment: str | Path | None, options: CheckOptions
+        self, repository: Path, experiment: str | Path | None, options: dict[str, Any]
     ) -> None:
         self._repository, self._experiment, self._options = repository, experiment, options
         self._results: dict[tuple[str, str], CheckResult] = {}
@@ -108,7 +108,7 @@ class _Search:
 
     def check(self, base: str, head: str) -> CheckResult:
         # Any range of commits has lines that training does not run.
-        options = self._options | {"base": base, "head": head, "require_exercised": False}
+        options = {**self._options, "base": base, "head": head, "require_exercised": False}
         result = self._results[base, head] = check(self._experiment, **options)
         self._record(base, head, result.verdict, result.summary)
         return result

@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
-from rlharness_core.checking.options import CheckOptions, build_request
+from rlharness_core.checking.options import build_request
 from rlharness_core.checking.procedure import run_check
 from rlharness_core.checking.result import CheckResult, CheckWarning
 from rlharness_core.checking.text import check_json
@@ -25,7 +25,7 @@ def check(
     experiment: str | Path | None = None,
     *,
     report: str | Path | None = None,
-    **options: Unpack[CheckOptions],
+    **options: Any,
 ) -> CheckResult:
     """Say whether the head trains as the base does, and record the answer.
 

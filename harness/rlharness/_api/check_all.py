@@ -1,19 +1,17 @@
 """`rlharness.check_all`."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from rlharness._api.check import check
-from rlharness_core.checking.options import CheckOptions, build_request, named_checks
+from rlharness_core.checking.options import build_request, named_checks
 from rlharness_core.checking.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_reports.writing import file_stem
 
 
-def check_all(
-    *, report: str | Path | None = None, **options: Unpack[CheckOptions]
-) -> tuple[CheckResult, ...]:
+def check_all(*, report: str | Path | None = None, **options: Any) -> tuple[CheckResult, ...]:
     """Run every check under `[tool.rlharness.checks]`, with `options` on top of each.
 
     With several, each report goes beside `report`, with the check's name added to its own.

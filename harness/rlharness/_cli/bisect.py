@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bad", metavar="REV", default="HEAD", help="a later one that does not (HEAD)"
     )
-    add_check_options(parser)
+    add_check_options(parser, for_bisect=True)
 
 
 def execute(arguments: Namespace) -> Outcome:

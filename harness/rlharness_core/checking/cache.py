@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from rlharness_core.checking.trace import Trace, read_trace
-from rlharness_core.probe.options import TRACE_FORMAT
+from rlharness_core.probe.records import TRACE_FORMAT
 from rlharness_core.sources.inputs import file_stamps, input_key
 
 KEPT_TRACES = 32

@@ -28,7 +28,7 @@ _GENERATORS = {"torch": "torch's", "numpy": "NumPy's", "random": "Python's"}
 def observed(traces: Sequence[Trace]) -> Observed:
     streams = [stream for trace in traces for stream in trace.training_environments]
     return Observed(
-        optimizer_steps=sum(len(trace.step_moments) for trace in traces),
+        optimizer_steps=sum(len(trace.step_times_ns) for trace in traces),
         env_steps=sum(trace.env_steps_before(math.inf) for trace in traces),
         episode_ends=sum(stream.episode_ends for stream in streams),
         time_limits=sum(stream.time_limits for stream in streams),
@@ -54,8 +54,8 @@ def faults(trace: Trace) -> Iterator[CheckWarning]:
     """Faults that a comparison cannot find, because both sides may share them."""
     yield from _learning_rate_faults(trace)
     if trace.non_finite:
-        moment, what = min(trace.non_finite)
-        steps = count(trace.optimizer_steps_before(moment), "optimizer step")
+        time_ns, what = min(trace.non_finite)
+        steps = count(trace.optimizer_steps_before(time_ns), "optimizer step")
         yield CheckWarning(
             "non_finite",
             f"NaN or infinity in the {what} after {steps}; from there on, agreement proves little",
@@ -89,7 +89,7 @@ def _learning_rate_faults(trace: Trace) -> Iterator[CheckWarning]:
         yield CheckWarning(
             "negative_learning_rate",
             f"the learning rate is {negative[first]:.4g} at optimizer step {first:,}, and negative "
-            f"on {len(negative):,} of {len(trace.step_moments):,} steps, which climb the loss. "
+            f"on {len(negative):,} of {len(trace.step_times_ns):,} steps, which climb the loss. "
             "Likely cause: a schedule that runs past its end, because the step budget is not a "
             "multiple of the rollout",
         )
@@ -132,7 +132,7 @@ def beside_training(base: Trace, head: Trace, agreement: Agreement) -> Iterator[
         alone = [stream for stream in trace.streams.values() if id(stream) not in paired]
         if names := [stream.name for stream in alone if stream.kind == "metric"]:
             yield CheckWarning(f"metric_{word}", f"metrics {word}: {', '.join(names)}")
-        if steps := sum(s.width * len(s.moments) for s in alone if s.kind == "environment"):
+        if steps := sum(s.width * len(s.times_ns) for s in alone if s.kind == "environment"):
             side = "head" if trace is head else "base"
             yield CheckWarning(
                 f"evaluation_{word}",
@@ -140,7 +140,7 @@ def beside_training(base: Trace, head: Trace, agreement: Agreement) -> Iterator[
                 "as an evaluation does; training is as it was",
             )
     longer = any(
-        len(new.moments) != len(old.moments) and old.kind == "environment"
+        len(new.times_ns) != len(old.times_ns) and old.kind == "environment"
         for old, new in agreement.pairing.streams
     )
     if agreement.updates_agree and (agreement.evaluation_differs or longer):

@@ -3,31 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from rlharness_core.checking.result import Divergence, Signal
+from rlharness_core.checking.result import Divergence
 from rlharness_core.checking.trace import Stream, TensorId, Trace
+from rlharness_core.probe.signals import SIGNAL_ORDER, EventField, Signal
 from rlharness_core.records.text import count
-
-# In the order in which they happen within one environment step or optimizer step.
-_ORDER: tuple[Signal, ...] = (
-    "initial_parameters",
-    "action",
-    "observation",
-    "reward",
-    "termination",
-    "length",
-    "gradient",
-    "hyperparameter",
-    "parameters",
-    "metric",
-)
-ENVIRONMENT_SIGNALS: tuple[Signal, ...] = (
-    "observation",
-    "action",
-    "observation",
-    "reward",
-    "termination",
-)
-"""The signal of each field of an environment's event. The first is the observation of a reset."""
 
 
 @dataclass(frozen=True)
@@ -49,39 +28,44 @@ class Difference:
     before: int | None = None
     """A moment that places it more exactly than `optimizer_step`."""
 
-    def moment(self, trace: Trace) -> float:
+    def time_ns(self, trace: Trace) -> float:
         if self.before is not None:
             return self.before
         if self.stream is None:
-            moments, position = trace.step_moments, self.optimizer_step - 1
+            times_ns, position = trace.step_times_ns, self.optimizer_step - 1
         elif self.stream in trace.streams:
-            moments, position = trace.streams[self.stream].moments, self.event
+            times_ns, position = trace.streams[self.stream].times_ns, self.event
         else:
             return math.inf
-        if position >= len(moments):
+        if position >= len(times_ns):
             return math.inf
-        return moments[position] if position >= 0 else 0
+        return times_ns[position] if position >= 0 else 0
 
     def rank(self, trace: Trace) -> tuple[float, ...]:
         """Sorts differences by when they happen."""
         missing_gradient = self.conclusive and self.signal == "gradient"
-        order = -1 if self.at_reset or missing_gradient else _ORDER.index(self.signal)
-        return self.moment(trace), order, not self.conclusive
+        order = -1 if self.at_reset or missing_gradient else SIGNAL_ORDER.index(self.signal)
+        return self.time_ns(trace), order, not self.conclusive
 
 
-def stream_detail(stream: Stream, field: int) -> str:
-    """What an event's field is called: `the reward`, `the metric actor_loss`."""
-    if stream.kind == "metric":
-        return f"the metric {stream.name}"
-    names = ("observation after a reset", "action", "observation", "reward", "episode end")
-    return f"the {names[field]}"
+def in_stream(base: Stream, head: Stream, field: EventField, event: int) -> Difference:
+    """A difference in one field of one event."""
+    return Difference(
+        field.signal,
+        f"{field.description.format(name=head.name)} differs",
+        stream=head.id,
+        event=event,
+        at_reset=field.before_step,
+        conclusive=field.exact,
+        subject=base.id,
+    )
 
 
 def describe(difference: Difference, trace: Trace, seed: int) -> Divergence:
     """Put a difference in the numbers of the head's run, `trace`."""
-    moment = difference.moment(trace)
-    optimizer_steps = trace.optimizer_steps_before(moment)
-    env_steps = trace.env_steps_before(moment)
+    time_ns = difference.time_ns(trace)
+    optimizer_steps = trace.optimizer_steps_before(time_ns)
+    env_steps = trace.env_steps_before(time_ns)
     stream = trace.streams.get(difference.stream or "")
     if difference.signal == "initial_parameters":
         index, where = optimizer_steps, "the start"

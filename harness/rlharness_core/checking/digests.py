@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from rlharness_core.checking.difference import ENVIRONMENT_SIGNALS, Difference, stream_detail
+from rlharness_core.checking.difference import Difference, in_stream
 from rlharness_core.checking.pairing import Pairing, first_mismatch, pair_up
-from rlharness_core.checking.tolerances import HyperparameterRuler, tolerance_of
+from rlharness_core.checking.tolerances import HyperparameterError, tolerance_of
 from rlharness_core.checking.trace import Stream, Tensor, Trace
 from rlharness_core.records.text import count
 
@@ -52,7 +52,7 @@ def compared_events(base: Trace, stream: Stream) -> float:
         return float("inf")
     if not any(stream is other for other in base.training_environments):
         return 0
-    return len(stream.moments) if base.cut_short else base.training_events(stream)
+    return len(stream.times_ns) if base.cut_short else base.training_events(stream)
 
 
 def structural_differences(
@@ -71,8 +71,8 @@ def _unpaired(base: Trace, head: Trace, pairing: Pairing, partial: bool) -> Iter
             if id(tensor) not in paired:
                 name = trace.label(tensor)
                 detail = f"only the {side} trains {name}, of shape {tensor.shape}"
-                made_after = trace.optimizer_steps_before(tensor.born)
-                late = made_after >= len(head.step_moments) > 0
+                made_after = trace.optimizer_steps_before(tensor.created_ns)
+                late = made_after >= len(head.step_times_ns) > 0
                 yield Difference(
                     "length" if late else "initial_parameters",
                     detail,
@@ -95,25 +95,25 @@ def _tensor_differences(
     at = Difference("parameters", f"{name} differs", parameter=name, subject=subject)
     if old.initial != new.initial and new.is_parameter:
         detail = f"{name} starts from other values"
-        yield replace(at, signal="initial_parameters", detail=detail, before=new.born)
+        yield replace(at, signal="initial_parameters", detail=detail, before=new.created_ns)
     elif old.initial != new.initial:
-        optimizer_step = head.optimizer_steps_before(new.first_seen) + 1
-        yield replace(at, optimizer_step=optimizer_step, before=new.first_seen)
+        optimizer_step = head.optimizer_steps_before(new.first_seen_ns) + 1
+        yield replace(at, optimizer_step=optimizer_step, before=new.first_seen_ns)
     if (update := first_mismatch(old.gradients, new.gradients)) is not None:
         at_update = replace(at, optimizer_step=new.optimizer_steps[update])
         yield replace(at_update, signal="gradient", detail=f"the gradient of {name} differs")
     if (update := first_mismatch(old.results, new.results)) is not None:
         detail = f"the update of {name} differs"
         yield replace(at, optimizer_step=new.optimizer_steps[update], detail=detail)
-    ruler, tolerance = HyperparameterRuler(), tolerance_of([base, head])
+    error_metric, tolerance = HyperparameterError(), tolerance_of([base, head])
     for update, groups in enumerate(zip(old.hyperparameters, new.hyperparameters, strict=False)):
-        error, detail = ruler(*groups)
+        error, detail = error_metric(*groups)
         if error:
             at_update = replace(at, optimizer_step=new.optimizer_steps[update], detail=detail)
             yield replace(at_update, signal="hyperparameter", conclusive=error > tolerance)
             break
     if ends_apart and same_updates and not partial and base.cut_short == head.cut_short:
-        at_end = replace(at, optimizer_step=len(head.step_moments), before=2**63)
+        at_end = replace(at, optimizer_step=len(head.step_times_ns), before=2**63)
         yield replace(at_end, detail=f"{name} differs at the end, and no optimizer step did that")
 
 
@@ -121,7 +121,7 @@ def _length_differences(base: Trace, head: Trace, pairing: Pairing) -> Iterator[
     """Updates that one side has and the other lacks."""
     totals = f"{_length(head)} and the base {_length(base)}"
     if base.cut_short != head.cut_short:
-        optimizer_step = min(len(base.step_moments), len(head.step_moments)) + 1
+        optimizer_step = min(len(base.step_times_ns), len(head.step_times_ns)) + 1
         detail = f"the head {totals}"
         yield Difference("length", detail, optimizer_step, conclusive=True, before=2**63)
     for old, new in pairing.tensors:
@@ -137,7 +137,7 @@ def _length_differences(base: Trace, head: Trace, pairing: Pairing) -> Iterator[
             optimizer_step = max(optimizer_step, new.optimizer_steps[-1] + 1)
         name = head.label(new)
         if shared and short.most_updates <= shared + 1:
-            optimizer_step = min(optimizer_step, len(head.step_moments) + 1)
+            optimizer_step = min(optimizer_step, len(head.step_times_ns) + 1)
             yield Difference("length", f"the head {totals}", optimizer_step, conclusive=True)
         else:
             detail = f"{name} gets a gradient only in the {side}"
@@ -145,7 +145,7 @@ def _length_differences(base: Trace, head: Trace, pairing: Pairing) -> Iterator[
 
 
 def _length(trace: Trace) -> str:
-    steps = count(len(trace.step_moments), "optimizer step")
+    steps = count(len(trace.step_times_ns), "optimizer step")
     return f"goes on past {steps}" if trace.cut_short else f"ends after {steps}"
 
 
@@ -153,10 +153,10 @@ def _in_last_phase(trace: Trace, tensor: Tensor, update: int) -> bool:
     """Whether only the cut kept the other side from these updates, as it takes another order."""
     if update + 1 == tensor.updates:
         return True
-    moment = trace.step_moments[tensor.optimizer_steps[update] - 1]
+    time_ns = trace.step_times_ns[tensor.optimizer_steps[update] - 1]
     streams = trace.training_environments
-    collecting = {trace.optimizer_steps_before(stream.moments[-1]) for stream in streams}
-    return any(collecting) and all(stream.moments[-1] < moment for stream in streams)
+    collecting = {trace.optimizer_steps_before(stream.times_ns[-1]) for stream in streams}
+    return any(collecting) and all(stream.times_ns[-1] < time_ns for stream in streams)
 
 
 def _stream_differences(
@@ -164,21 +164,13 @@ def _stream_differences(
 ) -> Iterator[Difference]:
     is_metric = new.kind == "metric"
     at = Difference("metric", "", stream=new.id, subject=old.id)
-    for field, columns in enumerate(zip(old.columns, new.columns, strict=True)):
+    for field, *columns in zip(old.fields, old.columns, new.columns, strict=True):
         if (event := first_mismatch(*columns)) is not None:
-            signal = "metric" if is_metric else ENVIRONMENT_SIGNALS[field]
-            yield replace(
-                at,
-                signal=signal,
-                detail=f"{stream_detail(new, field)} differs",
-                event=event,
-                at_reset=not is_metric and not field,
-                conclusive=signal == "termination",
-            )
+            yield in_stream(old, new, field, event)
     if partial:
         return
     if is_metric and not (base.cut_short or head.cut_short):
-        lengths = len(old.moments), len(new.moments)
+        lengths = len(old.times_ns), len(new.times_ns)
         detail = f"the head logs {new.name} {count(lengths[1], 'time')} and the base {lengths[0]:,}"
     elif not is_metric and base.most_updates == head.most_updates:
         lengths = base.training_events(old), head.training_events(new)
@@ -191,5 +183,5 @@ def _stream_differences(
     if lengths[0] != lengths[1]:
         # On the last event that both have, unless the head has one more.
         event = min(lengths[0] - 1, lengths[1])
-        moment = new.moments[min(lengths)] if min(lengths) < len(new.moments) else 2**63
-        yield replace(at, detail=detail, event=max(event, 0), conclusive=True, before=moment)
+        time_ns = new.times_ns[min(lengths)] if min(lengths) < len(new.times_ns) else 2**63
+        yield replace(at, detail=detail, event=max(event, 0), conclusive=True, before=time_ns)

@@ -16,7 +16,7 @@ _NEAR = 1e-3
 _MOST_CANDIDATES = 250_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pairing:
     tensors: list[tuple[Tensor, Tensor]]
     streams: list[tuple[Stream, Stream]]
@@ -123,11 +123,11 @@ def _pair_streams(base: Trace, head: Trace) -> list[tuple[Stream, Stream]]:
     training = {id(stream) for trace in (base, head) for stream in trace.training_environments}
 
     def cost(old: Stream, new: Stream) -> tuple[float, ...]:
-        shorter = min(len(old.moments), len(new.moments))
+        shorter = min(len(old.times_ns), len(new.times_ns))
         mismatches = map(first_mismatch, old.columns, new.columns)
         agreed = min((at for at in mismatches if at is not None), default=shorter)
         other_role = (id(old) in training) != (id(new) in training)
-        return other_role, -agreed, abs(len(old.moments) - len(new.moments))
+        return other_role, -agreed, abs(len(old.times_ns) - len(new.times_ns))
 
     sides = base.streams.values(), head.streams.values()
     return _cheapest_pairs(*sides, lambda stream: (stream.kind, stream.name), cost)

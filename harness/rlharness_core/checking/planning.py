@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlharness_core.checking.bench import Bench, SideError
+from rlharness_core.checking.evidence import Conditions, RunOrder, SideError
 from rlharness_core.checking.experiment_side import ENV_STEPS_FILE, PLAN_FILE
+from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.trace import Trace
 from rlharness_core.records.progress import note
 
@@ -20,8 +21,9 @@ SLACK = 4
 """A shrunk run ends by itself. Only at this multiple of the budget is it cut."""
 
 
-def plan_sides(bench: Bench) -> Plans:
-    runs = bench.run_all(*((side, {"mode": "plan"}) for side in (bench.base, bench.head)))
+def plan_sides(setup: CheckSetup) -> Plans:
+    conditions = Conditions(0, 1)
+    runs = setup.run_all([RunOrder("base", conditions, 1), RunOrder("head", conditions, 1)], "plan")
     plans = {}
     for run in runs:
         if not (run.folder / PLAN_FILE).exists():
@@ -32,29 +34,29 @@ def plan_sides(bench: Bench) -> Plans:
     return plans
 
 
-def shrunk_by_plan(bench: Bench, plans: Plans) -> Bench:
+def shrunk_by_plan(setup: CheckSetup, plans: Plans) -> CheckSetup:
     """Shrink an experiment whose base says how many optimizer steps it will take."""
     plan = plans["base"]["plan"]
     steps, updates = plan.get("optimizer_steps"), plan.get("updates")
-    if not isinstance(steps, int | float) or steps <= bench.budget:
-        return bench
-    fraction = bench.budget / steps
+    if not isinstance(steps, int | float) or steps <= setup.request.optimizer_steps:
+        return setup
+    fraction = setup.request.optimizer_steps / steps
     if isinstance(updates, int) and updates:
         fraction = max(math.floor(fraction * updates), FEWEST_UPDATES) / updates
-    return _shrunk(bench, plans, fraction)
+    return _shrunk(setup, plans, fraction)
 
 
-def shrunk_by_trace(bench: Bench, plans: Plans, base: Trace) -> Bench | None:
+def shrunk_by_trace(setup: CheckSetup, plans: Plans, base: Trace) -> CheckSetup | None:
     """Shrink an experiment to the length at which its base was cut, if it got anywhere."""
     reached = (base.folder / ENV_STEPS_FILE).read_text().split()
     if len(reached) < FEWEST_UPDATES:
         return None
-    return _shrunk(bench, plans, int(reached[-1]) / plans["base"]["settings"]["total_env_steps"])
+    return _shrunk(setup, plans, int(reached[-1]) / plans["base"]["settings"]["total_env_steps"])
 
 
-def _shrunk(bench: Bench, plans: Plans, fraction: float) -> Bench:
+def _shrunk(setup: CheckSetup, plans: Plans, fraction: float) -> CheckSetup:
     """Both by the same fraction, so that a changed length still shows."""
     totals = {side: plan["settings"]["total_env_steps"] for side, plan in plans.items()}
     totals = {side: max(round(total * min(fraction, 1)), 1) for side, total in totals.items()}
     note(f"shrunk to total_env_steps={totals['head']}, so that the whole schedule is crossed")
-    return replace(bench, total_env_steps=totals, budget=bench.budget * SLACK)
+    return replace(setup, total_env_steps=totals)

@@ -1,22 +1,30 @@
 """A whole check: export, judge each seed, test learning if need be, and say what was not tested."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlharness_core.checking import diagnostics
-from rlharness_core.checking.bench import Bench, SideError
 from rlharness_core.checking.cache import TraceCache
-from rlharness_core.checking.finding import Finding
-from rlharness_core.checking.ladder import Ladder
+from rlharness_core.checking.deciding import Finding, decide
+from rlharness_core.checking.evidence import Conditions, SideError
+from rlharness_core.checking.gathering import Gatherer
+from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.lines.changes import Changes, find_changes
 from rlharness_core.checking.lines.coverage import Coverage
 from rlharness_core.checking.options import command_line
-from rlharness_core.checking.planning import Plans, plan_sides, shrunk_by_plan, shrunk_by_trace
+from rlharness_core.checking.planning import (
+    SLACK,
+    Plans,
+    plan_sides,
+    shrunk_by_plan,
+    shrunk_by_trace,
+)
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
+from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.sides import Side, prepare_sides
 from rlharness_core.checking.trace import Trace
 from rlharness_core.experiments.experiment import MAX_NAME_LENGTH, Experiment
@@ -26,6 +34,7 @@ from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.verdicts import PASSING
 from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.packages import installed_packages
 from rlharness_core.sources.project import state_dir
 
 if TYPE_CHECKING:
@@ -61,11 +70,9 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
             seeds=tuple(seeds),
             diff=changes.diff,
         )
-        bench = Bench(
-            request, repository, workspace, base, head, changes, 0, request.optimizer_steps
-        )
+        setup = CheckSetup(request, repository, workspace, base, head, changes)
         try:
-            result = _compare_computation(bench, result)
+            result = _compare_computation(setup, result)
         except SideError as error:
             return replace(result, summary=str(error), advice=error.advice, output=error.output)
         if request.require == "no-worse" and result.verdict in ("changed", "inconclusive"):
@@ -93,49 +100,72 @@ def _in_env(side: Side, env: str) -> Side:
     return replace(side, command=tuple(fill(side.command, {"env": env})))
 
 
-def _climbs(bench: Bench, seeds: Sequence[int]) -> Iterator[tuple[Ladder, Plans]]:
-    """A ladder for each environment and seed, and a shrunk one after an experiment that was cut."""
-    request = bench.request
+def _seed_finding(setup: CheckSetup, seed: int, cache: TraceCache | None) -> Finding:
+    budget = setup.request.optimizer_steps * (SLACK if setup.total_env_steps else 1)
+    gatherer = Gatherer(setup, cache)
+    finding = gatherer.until_decided(partial(decide, conditions=Conditions(seed, budget)))
+    if finding.verdict == "identical":
+        _refuse_if_nothing_was_compared(setup, finding)
+    if finding.verdict != "inconclusive":
+        gatherer.keep_in_cache(finding.base)
+    return finding
+
+
+def _refuse_if_nothing_was_compared(setup: CheckSetup, finding: Finding) -> None:
+    traces = (finding.base, finding.head)
+    used = any(exported(t.ran) or t.read & setup.changes.paths for t in traces)
+    if not used and setup.same_command and finding.base.python == finding.head.python:
+        raise SideError(
+            "nothing was compared: no code of this repository ran, and both sides have "
+            "the same settings and interpreter",
+            "Run the check in the trainer's repository. If its package lies in an unusual "
+            "folder, name that with `--source-root`.",
+        )
+
+
+def _findings(setup: CheckSetup, seeds: Sequence[int]) -> Iterator[tuple[Finding, Plans]]:
+    """One for each environment and seed, and a shrunk one after an experiment that was cut."""
+    request = setup.request
     cache = TraceCache(state_dir(request.folder) / "cache") if request.cache else None
     in_envs = (
-        replace(bench, base=_in_env(bench.base, env), head=_in_env(bench.head, env))
+        replace(setup, base=_in_env(setup.base, env), head=_in_env(setup.head, env))
         for env in request.envs
     )
-    for in_env in in_envs if request.envs else [bench]:
+    for in_env in in_envs if request.envs else [setup]:
         plans = plan_sides(in_env) if in_env.head.experiment else {}
         planned = shrunk_by_plan(in_env, plans) if plans else in_env
         for seed in seeds:
-            ladder = Ladder(replace(planned, seed=seed), cache)
-            yield ladder, plans
-            unshrunk = plans and not planned.total_env_steps and ladder.base.cut_short
-            if unshrunk and (shrunk := shrunk_by_trace(planned, plans, ladder.base)):
-                yield Ladder(replace(shrunk, seed=seed), cache), plans
+            finding = _seed_finding(planned, seed, cache)
+            yield finding, plans
+            unshrunk = plans and not planned.total_env_steps and finding.base.cut_short
+            if unshrunk and (shrunk := shrunk_by_trace(planned, plans, finding.base)):
+                yield _seed_finding(shrunk, seed, cache), plans
 
 
-def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
+def _compare_computation(setup: CheckSetup, result: CheckResult) -> CheckResult:
     """Stops at the first environment and seed that does not pass."""
     findings: list[Finding] = []
     runs: list[tuple[Trace, Trace]] = []
-    for ladder, plans in _climbs(bench, result.seeds):  # noqa: B007
-        findings.append(ladder.climb())
-        runs.append((ladder.base, ladder.head))
+    for finding, plans in _findings(setup, result.seeds):  # noqa: B007
+        findings.append(finding)
+        runs.append((finding.base, finding.head))
         passes = findings[-1].verdict in PASSING["rounding"]
         if not passes:
             break
     finding = max(findings, key=_gravity)
-    coverage = Coverage(bench.changes, runs)
+    coverage = Coverage(setup.changes, runs)
     divergence = finding.divergence
-    if divergence is not None and finding.moment is not None:
-        lines = coverage.ran_before(finding.moment, findings.index(finding))
+    if divergence is not None and finding.time_ns is not None:
+        lines = coverage.ran_before(finding.time_ns, findings.index(finding))
         divergence = replace(divergence, changed_lines=lines)
     seen = diagnostics.observed([head for _, head in runs])
     seen = replace(seen, cut_short=runs[-1][1].cut_short)
     warnings = [
-        *_same_sides(bench, runs[-1]),
+        *_same_sides(setup, runs[-1]),
         *(warning for each in findings for warning in each.warnings),
         *(warning for _, head in runs for warning in diagnostics.faults(head)),
         *(diagnostics.blind_spots(seen) if passes else ()),
-        *(_untested_changes(bench.changes, coverage, runs[-1][1]) if passes else ()),
+        *(_untested_changes(setup.changes, coverage, runs[-1][1]) if passes else ()),
     ]
     first_of_code = {warning.code: warning for warning in reversed(warnings)}
     return replace(
@@ -143,8 +173,8 @@ def _compare_computation(bench: Bench, result: CheckResult) -> CheckResult:
         verdict=finding.verdict,
         summary=finding.summary,
         advice=finding.advice,
-        base=_side_info(result.base, bench.base, plans, runs[-1][0]),
-        head=_side_info(result.head, bench.head, plans, runs[-1][1]),
+        base=_side_info(result.base, setup.base, plans, runs[-1][0]),
+        head=_side_info(result.head, setup.head, plans, runs[-1][1]),
         first_divergence=divergence,
         replay=finding.replay,
         unexercised=coverage.unexercised(),
@@ -158,9 +188,8 @@ def _gravity(finding: Finding) -> tuple[int, float]:
     return rank, finding.replay.largest_error if finding.replay else 0.0
 
 
-def _same_sides(bench: Bench, traces: tuple[Trace, Trace]) -> Iterable[CheckWarning]:
-    same_run = bench.command(bench.base) == bench.command(bench.head)
-    if not bench.changes.paths and same_run and traces[0].python == traces[1].python:
+def _same_sides(setup: CheckSetup, traces: tuple[Trace, Trace]) -> Iterable[CheckWarning]:
+    if not setup.changes.paths and setup.same_command and traces[0].python == traces[1].python:
         message = "both sides are the same code; to check the last commit, add `--base HEAD~1`"
         yield CheckWarning("no_change", message)
 
@@ -183,15 +212,10 @@ def _side_info(info: SideInfo, side: Side, plans: Plans, trace: Trace) -> SideIn
 
 def _packages(trace: Trace) -> dict[str, str]:
     """The versions of Python and of the installed packages that ran."""
-    packages = {"python": trace.python_version}
-    for entry in reversed(trace.import_path):
-        root = f"{Path(entry).resolve()}/"
-        tops = {p.removeprefix(root).partition("/")[0] for p in trace.ran if p.startswith(root)}
-        for folder in Path(root).glob("*.dist-info"):
-            match = re.fullmatch(r"([^-]+)-(.+)\.dist-info", folder.name)
-            if match and match[1].lower() in tops:
-                packages[match[1].lower()] = match[2]
-    return packages
+    folders = {part.replace("_", "-").lower() for path in trace.ran for part in Path(path).parts}
+    installed = installed_packages(trace.import_path)
+    used = {name: version for name, version in installed.items() if name in folders}
+    return {"python": trace.python_version, **used}
 
 
 def _compare_learning(

@@ -3,25 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from rlharness_core.probe.signals import Signal
 from rlharness_core.records.verdicts import Requirement, Verdict
 
 if TYPE_CHECKING:
     from rlharness_core.stats.comparison import Comparison
-
-Signal = Literal[
-    "initial_parameters",
-    "observation",
-    "action",
-    "reward",
-    "termination",
-    "gradient",
-    "hyperparameter",
-    "parameters",
-    "metric",
-    "length",
-]
 
 
 @dataclass(frozen=True)

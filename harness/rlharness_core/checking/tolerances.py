@@ -22,7 +22,7 @@ def half_precision(trace: Trace) -> set[str]:
     return {tensor.dtype for tensor in trace.trained if tensor.dtype.startswith(coarse)}
 
 
-class HyperparameterRuler:
+class HyperparameterError:
     """error = |a − b| / max(|a|, |b|, 0.01 · the largest value so far).
 
     The last term is for a schedule that runs down to zero. Only keys that both sides have count,

@@ -1,14 +1,19 @@
 """Read what the probe wrote during one run."""
 
+import json
+import math
 from array import array
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 
-from rlharness_core.launching.trace_files import records
-from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.launching.trace_files import Entry, read_topic
+from rlharness_core.probe import records
+from rlharness_core.probe.signals import STREAM_FIELDS, EventField
 
 TensorId = tuple[str, int]
 """The learner's name and the tensor's number in that process."""
@@ -16,7 +21,7 @@ TensorId = tuple[str, int]
 _column = partial(array, "q")
 
 
-class Namer:
+class UniqueNames:
     """Tells apart things of one name by their order: `seed 3 #0`, `seed 3 #1`."""
 
     def __init__(self) -> None:
@@ -39,10 +44,10 @@ class Tensor:
     shape: list[int]
     dtype: str
     is_parameter: bool
-    born: int
+    created_ns: int
     initial: int
     sketch: list[float]
-    first_seen: int
+    first_seen_ns: int
     optimized: bool = False
     first_gradient: list[float] | None = None
     final: int | None = None
@@ -64,22 +69,27 @@ class Stream:
     kind: str
     name: str
     width: int
-    moments: "array[int]" = field(default_factory=_column)
+    times_ns: "array[int]" = field(default_factory=_column)
     columns: "list[array[int]]" = field(default_factory=list)
     episode_ends: int = 0
     time_limits: int = 0
 
+    @property
+    def fields(self) -> tuple[EventField, ...]:
+        return STREAM_FIELDS[self.kind]
 
-@dataclass
+
+@dataclass(eq=False)
 class Trace:
-    """A moment is a reading of the clock that a run's processes share. It only orders events."""
+    """One run. Its times come from a clock that the run's processes share, and order its events."""
 
     folder: Path
     tensors: dict[TensorId, Tensor] = field(default_factory=dict)
     streams: dict[str, Stream] = field(default_factory=dict)
-    step_moments: "array[int]" = field(default_factory=_column)
-    cut_at: int | None = None
+    step_times_ns: "array[int]" = field(default_factory=_column)
+    stopped_at_budget_ns: int | None = None
     started: bool = False
+    from_cache: bool = False
     python: str = ""
     python_version: str = ""
     import_path: list[str] = field(default_factory=list)
@@ -94,7 +104,7 @@ class Trace:
 
     @property
     def cut_short(self) -> bool:
-        return self.cut_at is not None
+        return self.stopped_at_budget_ns is not None
 
     @cached_property
     def trained(self) -> list[Tensor]:
@@ -112,7 +122,7 @@ class Trace:
     def training_environments(self) -> list[Stream]:
         """Those that step between most updates. One that rarely does is taken for evaluation."""
         gaps = [
-            len({self.optimizer_steps_before(m) for m in s.moments[: self.training_events(s)]})
+            len({self.optimizer_steps_before(m) for m in s.times_ns[: self.training_events(s)]})
             for s in self.environments
         ]
         most = max(gaps, default=0)
@@ -120,14 +130,14 @@ class Trace:
 
     def training_events(self, stream: Stream) -> int:
         """How many of a stream's events come before the last optimizer step."""
-        return bisect_left(stream.moments, self.step_moments[-1]) if self.step_moments else 0
+        return bisect_left(stream.times_ns, self.step_times_ns[-1]) if self.step_times_ns else 0
 
-    def optimizer_steps_before(self, moment: float) -> int:
-        return bisect_left(self.step_moments, moment)
+    def optimizer_steps_before(self, time_ns: float) -> int:
+        return bisect_left(self.step_times_ns, time_ns)
 
-    def env_steps_before(self, moment: float) -> int:
+    def env_steps_before(self, time_ns: float) -> int:
         streams = self.training_environments
-        return sum(stream.width * bisect_left(stream.moments, moment) for stream in streams)
+        return sum(stream.width * bisect_left(stream.times_ns, time_ns) for stream in streams)
 
     def label(self, tensor: Tensor) -> str:
         """A tensor's name, after its model's class where the name alone is ambiguous."""
@@ -144,82 +154,86 @@ def read_trace(folder: Path) -> Trace:
 
 
 def _read_updates(trace: Trace) -> None:
-    namer = Namer()
-    learners: dict[str, str] = {}
+    unique = UniqueNames()
+    learners: dict[int, str] = {}
     groups: dict[tuple[str, int], dict[str, float]] = {}
-    for moment, file, kind, fields in records(trace.folder, "updates"):
-        # What a launcher starts after the cut is no part of the check.
-        if kind == "learner" and not trace.cut_short:
-            learners[file] = namer("rank", fields[0])
-            trace.generators = trace.generators or fields[1]
-        if file not in learners:
+    for timestamp_ns, pid, record in read_topic(trace.folder, records.UPDATES):
+        # What a launcher starts after the budget is no part of the check.
+        if isinstance(record, records.NewLearner) and not trace.cut_short:
+            learners[pid] = unique("rank", record.rank)
+            trace.generators = trace.generators or record.generators
+        if pid not in learners:
             continue
-        learner = learners[file]
-        if kind == "step":
-            trace.step_moments.append(moment)
-            for index, group, gradient, result in fields[0]:
-                tensor = trace.tensors[learner, index]
-                tensor.optimizer_steps.append(len(trace.step_moments))
-                tensor.gradients.append(gradient)
-                tensor.results.append(result)
-                tensor.hyperparameters.append(groups[learner, group])
-        elif kind == "group":
-            groups[learner, fields[0]] = fields[1]
-        elif kind == "tensor":
-            key = (learner, fields[0])
-            trace.tensors[key] = Tensor(id=key, first_seen=moment, **fields[1])
-        elif kind == "optimized":
-            trace.tensors[learner, fields[0]].optimized = True
-        elif kind == "first_gradient":
-            trace.tensors[learner, fields[0]].first_gradient = fields[1]
-        elif kind == "final":
-            for index, digest in enumerate(fields[0]):
-                trace.tensors[learner, index].final = digest
-        elif kind == "non_finite":
-            trace.non_finite.append((moment, fields[0]))
-        elif kind == "cut":
-            trace.cut_at = moment
+        learner = learners[pid]
+        match record:
+            case records.OptimizerStep():
+                trace.step_times_ns.append(timestamp_ns)
+                for update in map(records.UpdateDigests._make, record.updates):
+                    tensor = trace.tensors[learner, update.tensor]
+                    tensor.optimizer_steps.append(len(trace.step_times_ns))
+                    tensor.gradients.append(update.gradient)
+                    tensor.results.append(update.result)
+                    tensor.hyperparameters.append(groups[learner, update.group])
+            case records.Hyperparameters():
+                groups[learner, record.group] = record.values
+            case records.NewTensor():
+                key = (learner, record.tensor)
+                trace.tensors[key] = Tensor(key, *record[1:], first_seen_ns=timestamp_ns)
+            case records.InOptimizer():
+                trace.tensors[learner, record.tensor].optimized = True
+            case records.FirstGradient():
+                trace.tensors[learner, record.tensor].first_gradient = record.sketch
+            case records.FinalValues():
+                for index, digest in enumerate(record.digests):
+                    trace.tensors[learner, index].final = digest
+            case records.NonFinite():
+                trace.non_finite.append((timestamp_ns, record.what))
+            case records.StoppedAtBudget():
+                trace.stopped_at_budget_ns = timestamp_ns
+
+
+def _until_budget(trace: Trace, topic: str) -> Iterator[Entry]:
+    end_ns = trace.stopped_at_budget_ns or math.inf
+    return takewhile(lambda entry: entry.timestamp_ns <= end_ns, read_topic(trace.folder, topic))
 
 
 def _read_streams(trace: Trace) -> None:
-    namer = Namer()
-    known: dict[tuple[str, int], Stream] = {}
-    for moment, file, kind, fields in records(trace.folder, "streams"):
-        if trace.cut_at is not None and moment > trace.cut_at:
-            break
-        if kind == "event":
-            stream = known[file, fields[0]]
-            stream.moments.append(moment)
-            stream.columns = stream.columns or [_column() for _ in fields[1:]]
-            for column, digest in zip(stream.columns, fields[1:], strict=True):
-                column.append(digest)
-        elif kind == "stream":
-            number, stream_kind, name, width = fields
-            stream = Stream(namer(stream_kind, name), stream_kind, name, width)
-            known[file, number] = trace.streams[stream.id] = stream
-        elif kind == "ends":
-            known[file, fields[0]].episode_ends += fields[1]
-            known[file, fields[0]].time_limits += fields[2]
-        elif kind == "non_finite":
-            trace.non_finite.append((moment, fields[0]))
-    trace.streams = {key: stream for key, stream in trace.streams.items() if stream.moments}
+    unique = UniqueNames()
+    known: dict[tuple[int, int], Stream] = {}
+    for timestamp_ns, pid, record in _until_budget(trace, records.STREAMS):
+        match record:
+            case records.Event():
+                stream = known[pid, record.stream]
+                stream.times_ns.append(timestamp_ns)
+                stream.columns = stream.columns or [_column() for _ in record.digests]
+                for column, digest in zip(stream.columns, record.digests, strict=True):
+                    column.append(digest)
+            case records.NewStream():
+                stream = Stream(unique(record.kind, record.name), *record[1:])
+                known[pid, record.stream] = trace.streams[stream.id] = stream
+            case records.EpisodeEnds():
+                known[pid, record.stream].episode_ends += record.episodes
+                known[pid, record.stream].time_limits += record.time_limits
+            case records.NonFinite():
+                trace.non_finite.append((timestamp_ns, record.what))
+    trace.streams = {key: stream for key, stream in trace.streams.items() if stream.times_ns}
 
 
 def _read_processes(trace: Trace) -> None:
-    inside = f"{ProbeOptions.load(str(trace.folder / 'options.json')).tree}/"
-    learner_pids = {path.name.split("-")[1] for path in trace.folder.glob("updates-*")}
-    for moment, file, kind, fields in records(trace.folder, "process"):
-        if trace.cut_at is not None and moment > trace.cut_at:
-            break
-        if kind == "ran":
-            trace.ran.add(fields[0].removeprefix(inside))
-        elif kind == "read":
-            trace.read.add(fields[0].removeprefix(inside))
-        elif kind == "line":
-            trace.lines.setdefault((fields[0].removeprefix(inside), fields[1]), moment)
-        elif kind == "autocast":
-            trace.autocast.add(fields[0])
-        elif kind == "start" and (not trace.started or file.split("-")[1] in learner_pids):
-            trace.started = True
-            trace.python, trace.python_version = fields[:2]
-            trace.import_path = [entry for entry in fields[2] if not entry.startswith(inside[:-1])]
+    inside = f"{json.loads((trace.folder / 'options.json').read_bytes())['tree']}/"
+    learner_pids = {int(path.name.split("-")[1]) for path in trace.folder.glob("updates-*")}
+    for timestamp_ns, pid, record in _until_budget(trace, records.PROCESS):
+        match record:
+            case records.RanFile():
+                trace.ran.add(record.path.removeprefix(inside))
+            case records.ReadFile():
+                trace.read.add(record.path.removeprefix(inside))
+            case records.RanLine():
+                place = (record.path.removeprefix(inside), record.line)
+                trace.lines.setdefault(place, timestamp_ns)
+            case records.Autocast():
+                trace.autocast.add(record.dtype)
+            case records.Started() if not trace.started or pid in learner_pids:
+                trace.started = True
+                trace.python, trace.python_version = record.python, record.python_version
+                trace.import_path = [e for e in record.import_path if not e.startswith(inside[:-1])]

@@ -4,16 +4,20 @@ The package is loaded by its path. So the interpreter need not have rlharness in
 project cannot shadow it, not even a project that is another revision of rlharness.
 """
 
+import sys
+
+if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
+    del sys.path[0]  # This folder. The flag -P would leave it out, but Python 3.10 lacks that.
+
 import importlib
 import importlib.machinery
 import importlib.util
-import sys
 from pathlib import Path
 
 
 def own_command(python: str | None, function: str, *arguments: str) -> tuple[str, ...]:
     """The command that calls `function`, given as `package.module:name`, with text arguments."""
-    return (python or sys.executable, "-P", "-X", "faulthandler", __file__, function, *arguments)
+    return (python or sys.executable, "-X", "faulthandler", __file__, function, *arguments)
 
 
 def _call(function: str, *arguments: str) -> None:

@@ -11,8 +11,8 @@ import rlharness_core.probe
 from rlharness_core.launching.command import fill, free_port, with_interpreter
 from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.launching.process import Process
-from rlharness_core.probe.learner import CUT_MARKER
-from rlharness_core.probe.options import OPTIONS_VARIABLE, ProbeOptions
+from rlharness_core.launching.training_record import env_steps_so_far
+from rlharness_core.probe.options import BUDGET_MARKER, OPTIONS_VARIABLE, ProbeOptions
 
 PROBE_FOLDER = Path(rlharness_core.probe.__file__).parent
 OUTPUT_FILE = "output.txt"
@@ -103,7 +103,7 @@ class ProbedRun:
 
     def _look(self, now: float, timeout_seconds: float) -> None:
         self._last_look = now
-        sizes = (self._size_of("updates"), self._size_of("streams"))
+        sizes = (self._size_of("updates"), self._size_of("streams") + env_steps_so_far(self.folder))
         if sizes != self._sizes:
             self._last_event = now
         if sizes[0] != self._sizes[0]:
@@ -122,7 +122,7 @@ class ProbedRun:
         return sum(path.stat().st_size for path in self.folder.glob(f"{topic}-*"))
 
     def _reached_budget(self) -> bool:
-        return any(self.folder.glob(f"{CUT_MARKER}-*"))
+        return any(self.folder.glob(f"{BUDGET_MARKER}-*"))
 
     def excuse_waiting(self) -> None:
         """Restart the timeout, for a run that waits for another in a replay."""

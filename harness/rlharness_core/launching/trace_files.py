@@ -4,30 +4,51 @@ import heapq
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlharness_core.probe.options import TRACE_FORMAT
+from rlharness_core.probe.records import RECORD_TYPES, TRACE_FORMAT, Format
 from rlharness_core.records.errors import UsageError
 
+_BLOCK_BYTES = 1 << 16
 
-def records(folder: Path, topic: str) -> Iterator[tuple[int, str, str, list[Any]]]:
-    """(moment, file, kind, fields) of a topic's records from all processes, in order of time."""
 
-    def of_file(path: Path) -> Iterator[tuple[int, str, str, list[Any]]]:
-        position = 0
-        while True:
-            # Opened anew for each block: a run may have had more processes than we can open files.
-            with path.open("rb") as file:
-                file.seek(position)
-                lines = file.readlines(1 << 16)
-                position = file.tell()
-            if not lines:
-                return
-            whole = b",".join(line for line in lines if line.endswith(b"\n"))  # A kill may cut one.
-            for kind, moment, *fields in json.loads(b"[" + whole + b"]"):
-                if kind == "format" and fields[0] > TRACE_FORMAT:
+class Entry(NamedTuple):
+    timestamp_ns: int
+    """A reading of the monotonic clock, which a run's processes share."""
+    pid: int
+    record: Any
+    """One of the named tuples of `probe.records`."""
+
+
+def read_topic(folder: Path, topic: str) -> Iterator[Entry]:
+    """A topic's records from all processes, in order of time."""
+    files = map(_read_file, sorted(folder.glob(f"{topic}-*.jsonl")))
+    return heapq.merge(*files, key=lambda entry: entry.timestamp_ns)
+
+
+def _read_file(path: Path) -> Iterator[Entry]:
+    pid, position, version = int(path.name.split("-")[1]), 0, TRACE_FORMAT
+    while True:
+        # Opened anew for each block: a run may have had more processes than we can open files.
+        with path.open("rb") as file:
+            file.seek(position)
+            lines = file.readlines(_BLOCK_BYTES)
+            position = file.tell()
+        if not lines:
+            return
+        whole = b",".join(line for line in lines if line.endswith(b"\n"))  # A kill may cut one.
+        for kind, timestamp_ns, *fields in json.loads(b"[" + whole + b"]"):
+            record = RECORD_TYPES[kind](*(_from_version_1(kind, fields) if version < 2 else fields))
+            if isinstance(record, Format):
+                version = record.version
+                if version > TRACE_FORMAT:
                     raise UsageError(f"{path} is from a newer rlharness; upgrade to read it")
-                yield moment, path.name, kind, fields
+            yield Entry(timestamp_ns, pid, record)
 
-    files = map(of_file, sorted(folder.glob(f"{topic}-*.jsonl")))
-    return heapq.merge(*files, key=lambda record: record[0])
+
+def _from_version_1(kind: str, fields: list[Any]) -> list[Any]:
+    if kind == "event":
+        return [fields[0], fields[1:]]
+    if kind == "tensor":
+        return [fields[0], *fields[1].values()]
+    return [] if kind == "cut" else fields

@@ -5,6 +5,7 @@ The outermost, because the innermost never sees a time limit.
 
 import functools
 import inspect
+import re
 import sys
 import threading
 import weakref
@@ -15,7 +16,7 @@ from .imports import after_import
 
 
 class Recorder(Protocol):
-    def new_stream(self, width: int) -> Any: ...
+    def new_stream(self, env: Any, width: int) -> Any: ...
     def reset(self, stream: Any, seed: Any, observation: Any) -> None: ...
     def step(self, stream: Any, action: Any, take_step: Callable[[Any], Any]) -> Any: ...
 
@@ -30,6 +31,15 @@ current_call = _Call()
 _recorders: list[Recorder] = []
 _streams: dict[int, Any] = {}
 _sees_through_vectors = False
+_EVALUATION = re.compile(r"(^|_)eval|^_?(test_(episode|agent|step|policy)|validate|validation)")
+
+
+def in_evaluation() -> bool:
+    """Whether a function on the call stack is named like an evaluation."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and not _EVALUATION.search(frame.f_code.co_name):
+        frame = frame.f_back
+    return frame is not None
 
 
 def watch_environments(recorder: Recorder, *, through_vectors: bool = False) -> None:
@@ -104,7 +114,7 @@ def _stream_of(env: Any) -> Any:
         if id(core) not in _streams:
             elsewhere = hasattr(core, "env_fns") if _sees_through_vectors else _in_vector_worker()
             width = getattr(core, "num_envs", 1) if hasattr(core, "single_action_space") else 1
-            _remember(core, None if elsewhere else _recorders[0].new_stream(int(width)))
+            _remember(core, None if elsewhere else _recorders[0].new_stream(core, int(width)))
         _remember(env, _streams[id(core)])
     return _streams[id(env)]
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from . import tensors
 from .log import Log
-from .modules import Found, Modules
+from .modules import Modules, NamedTensor
+from .records import NewTensor
 
 
 @dataclass
 class Entry:
     index: int
-    found: Found
+    found: NamedTensor
     is_parameter: bool
     updates: int = 0
     had_gradient: bool = False
@@ -35,50 +36,49 @@ class Inventory:
     """Taken when an optimizer shows a new parameter. So copies made for evaluation stay out."""
 
     def __init__(self, log: Log, torch: Any) -> None:
-        self._log, self._torch = log, torch
+        self._log = log
         self._modules = Modules(torch.nn.Module)
         self._known: dict[object, Entry] = {}
         self.entries: list[Entry] = []
 
     def entries_of(self, parameters: Sequence[Any]) -> list[Entry]:
         # A lazy parameter that was never called has no value to record.
-        real = [p for p in parameters if id(p) in self._known or self._has_value(p)]
+        real = [p for p in parameters if id(p) in self._known or tensors.has_value(p)]
         if any(id(parameter) not in self._known for parameter in real):
             self._take_modules()
             bare = [parameter for parameter in real if id(parameter) not in self._known]
             names = _variable_names(bare)
             for parameter in bare:
                 name = names.get(id(parameter), f"an unnamed {list(parameter.shape)} tensor")
-                self._add(Found(parameter, name, "", parameter, "", 0), is_parameter=True)
+                self._add(NamedTensor(parameter, name, "", parameter, "", 0), is_parameter=True)
         return [self._known[id(parameter)] for parameter in real]
-
-    def _has_value(self, tensor: Any) -> bool:
-        return not self._torch.nn.parameter.is_lazy(tensor) and not tensor.is_meta
 
     def _take_modules(self) -> None:
         gc.collect()  # Or the numbers would depend on when garbage was last collected.
         for found in self._modules.tensors():
             self._add(found, found.attribute in found.module._parameters)
 
-    def _add(self, found: Found, is_parameter: bool) -> None:
+    def _add(self, found: NamedTensor, is_parameter: bool) -> None:
         tensor = found.tensor
         key = id(tensor) if is_parameter else (id(found.module), found.attribute)
-        if key in self._known or not self._has_value(tensor):
+        if key in self._known or not tensors.has_value(tensor):
             return
         self._known[key] = entry = Entry(len(self.entries), found, is_parameter)
         self.entries.append(entry)
-        description = {
-            "name": found.name,
-            "root": found.root,
-            "layer": id(found.module),
-            "shape": list(tensor.shape),
-            "dtype": tensors.dtype_name(tensor),
-            "is_parameter": is_parameter,
-            "born": found.born,
-            "initial": tensors.digest(tensor),
-            "sketch": tensors.sketch(tensor),
-        }
-        self._log.write("tensor", entry.index, description)
+        self._log.write(
+            NewTensor(
+                tensor=entry.index,
+                name=found.name,
+                root=found.root,
+                layer=id(found.module),
+                shape=list(tensor.shape),
+                dtype=tensors.dtype_name(tensor),
+                is_parameter=is_parameter,
+                created_ns=found.created_ns,
+                initial=tensors.digest(tensor),
+                sketch=tensors.sketch(tensor),
+            )
+        )
 
 
 def _variable_names(parameters: Sequence[Any]) -> dict[int, str]:

@@ -1,6 +1,5 @@
-"""Record optimizer steps through torch's global hooks, and stop the run at its budget."""
+"""Record optimizer steps and stop the run at its budget."""
 
-import atexit
 import contextlib
 import os
 import sys
@@ -9,13 +8,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from . import tensors
+from . import records, tensors
+from .exits import at_exit
 from .inventory import Entry, Inventory
 from .lockstep import Lockstep, Update
 from .log import Log
-from .options import ProbeOptions
+from .options import BUDGET_MARKER
+from .steps import StepListener
 
-CUT_MARKER = "cut"
 # They choose an implementation or serve a scheduler; their effect shows in the update.
 _NOT_HYPERPARAMETERS = {"foreach", "fused", "capturable", "differentiable", "initial_lr"}
 _UNUSED_POSITION = 624  # Of a Mersenne Twister that has just been seeded.
@@ -40,17 +40,14 @@ def hyperparameters(group: dict[str, Any]) -> dict[str, float]:
 
 
 class _Step(threading.local):
-    depth = 0
     updates: list[Update] | None = None
 
 
-class Learner:
+class Learner(StepListener):
     """Counts updates per parameter, so one optimizer or two make no difference."""
 
-    def __init__(
-        self, torch: Any, log: Log, options: ProbeOptions, lockstep: Lockstep | None
-    ) -> None:
-        self._torch, self._log, self._options, self._lockstep = torch, log, options, lockstep
+    def __init__(self, torch: Any, log: Log, budget: int | None, lockstep: Lockstep | None) -> None:
+        self._torch, self._log, self._budget, self._lockstep = torch, log, budget, lockstep
         self._inventory = Inventory(log, torch)
         self._step = _Step()
         self._pid: int | None = None
@@ -59,42 +56,21 @@ class Learner:
         self._groups: dict[int, dict[str, float]] = {}
         self._all_finite = True
 
-    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        self._step.depth += 1
-        if self._step.depth > 1:  # An optimizer that calls another.
-            return None
-        self._step.updates = None
-        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        if not callable(closure):
-            self._gradients_ready(optimizer)
-            return None
-
-        def watched_closure() -> Any:
-            loss = closure()
-            if self._step.updates is None:
-                self._gradients_ready(optimizer)
-            return loss
-
-        if "closure" in kwargs:
-            return args, {**kwargs, "closure": watched_closure}
-        return (args[0], watched_closure, *args[2:]), kwargs
-
-    def after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        self._step.depth -= 1
-        updates = self._step.updates
-        if self._step.depth or updates is None:
+    def step_done(self, optimizer: Any) -> None:
+        updates, self._step.updates = self._step.updates, None
+        if updates is None:
             return
         rows = [
             f"[{u.entry.index},{u.group},{u.gradient_digest},{tensors.digest(u.entry.tensor)}]"
             for u in updates
         ]
-        self._log.write_encoded("step", f"[{','.join(rows)}]")
+        self._log.write_encoded(records.OptimizerStep, f"[{','.join(rows)}]")
         if self._all_finite:
             self._look_for_non_finite(updates)
         if self._lockstep is not None:
             self._lockstep.after_step(updates)
 
-    def _gradients_ready(self, optimizer: Any) -> None:
+    def gradients_ready(self, optimizer: Any) -> None:
         if self._pid != os.getpid():
             self._introduce()
         pending = []
@@ -102,9 +78,9 @@ class Learner:
             entries = self._entries_of(group["params"])
             pending.append((group, [entry for entry in entries if entry.tensor.grad is not None]))
         count = max((entry.updates + 1 for _, found in pending for entry in found), default=0)
-        budget = self._options.budget
+        budget = self._budget
         if budget and (count > budget or self._optimizer_steps >= budget * _STEPS_PER_BUDGET):
-            self._cut()
+            self._stop_at_budget()
         if count > self._most_updates and self._lockstep is not None:
             self._lockstep.share_state(count, self._untrained())
         self._most_updates = max(self._most_updates, count)
@@ -114,7 +90,7 @@ class Learner:
             values = hyperparameters(group)
             if self._groups.get(number) != values:
                 self._groups[number] = values
-                self._log.write("group", number, values)
+                self._log.write(records.Hyperparameters(number, values))
             updates += [self._update(entry, number, values) for entry in entries]
         if self._lockstep is not None:
             self._lockstep.before_step(updates)
@@ -124,7 +100,7 @@ class Learner:
         for entry in entries:
             if not entry.in_optimizer and entry.tensor.requires_grad:
                 entry.in_optimizer = True
-                self._log.write("optimized", entry.index)
+                self._log.write(records.InOptimizer(entry.index))
         return entries
 
     def _update(self, entry: Entry, group: int, values: dict[str, float]) -> Update:
@@ -132,7 +108,7 @@ class Learner:
         gradient = entry.tensor.grad
         if not entry.had_gradient and (sketch := tensors.sketch(gradient))[0] != 0:
             entry.had_gradient = True
-            self._log.write("first_gradient", entry.index, sketch)
+            self._log.write(records.FirstGradient(entry.index, sketch))
         return Update(entry, group, values, tensors.digest(gradient))
 
     def _look_for_non_finite(self, updates: list[Update]) -> None:
@@ -141,7 +117,7 @@ class Learner:
             entry = updates[self._optimizer_steps % len(updates)].entry
             if not tensors.is_finite(entry.tensor):
                 self._all_finite = False
-                self._log.write("non_finite", f"parameter {entry.found.name}")
+                self._log.write(records.NonFinite(f"parameter {entry.found.name}"))
 
     def _untrained(self) -> list[Entry]:
         return [entry for entry in self._inventory.entries if not entry.updates]
@@ -149,28 +125,28 @@ class Learner:
     def _introduce(self) -> None:
         self._pid = os.getpid()
         rank = os.environ.get("RANK", "0")
-        self._log.write("learner", rank, _generator_digests(self._torch))
+        self._log.write(records.NewLearner(rank, _generator_digests(self._torch)))
         if self._lockstep is not None:
             self._lockstep.introduce(rank)
-        atexit.register(self._finish)
+        at_exit(self._finish)
 
     def _finish(self) -> None:
         if self._pid != os.getpid():
             return
         entries = self._inventory.entries
-        self._log.write("final", [tensors.digest(entry.tensor) for entry in entries])
+        self._log.write(records.FinalValues([tensors.digest(entry.tensor) for entry in entries]))
         for entry in entries:
             if self._all_finite and entry.updates and not tensors.is_finite(entry.tensor):
                 self._all_finite = False
-                self._log.write("non_finite", f"parameter {entry.found.name}")
+                self._log.write(records.NonFinite(f"parameter {entry.found.name}"))
         if self._lockstep is not None:
             self._lockstep.share_state(None, entries)
 
-    def _cut(self) -> None:
+    def _stop_at_budget(self) -> None:
         """Leave at once: an exception could be caught, or run the trainer's saving code."""
         self._finish()
-        self._log.write("cut")
-        Path(self._options.folder, f"{CUT_MARKER}-{os.getpid()}").touch()
+        self._log.write(records.StoppedAtBudget())
+        Path(self._log.folder, f"{BUDGET_MARKER}-{os.getpid()}").touch()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()

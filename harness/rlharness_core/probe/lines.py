@@ -6,14 +6,17 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .log import Log
+from .records import RanLine
 
 
 class LineTracer:
     """Tracing slows all Python code, so it is on only while a loaded file has lines to find."""
 
-    def __init__(self, log: Log, lines: dict[str, list[int]]) -> None:
+    def __init__(self, log: Log, tree: str, lines: dict[str, list[int]]) -> None:
         self._log = log
-        self._unloaded = {path: set(numbers) for path, numbers in lines.items() if numbers}
+        self._unloaded = {
+            f"{tree}/{path}": set(numbers) for path, numbers in lines.items() if numbers
+        }
         self._wanted: dict[str, tuple[str, set[int]]] = {}
         self._own_lines: dict[CodeType, set[int | None]] = {}
 
@@ -37,7 +40,7 @@ class LineTracer:
         path, missing = self._wanted[frame.f_code.co_filename]
         if event == "line" and frame.f_lineno in missing:
             missing.discard(frame.f_lineno)
-            self._log.write("line", path, frame.f_lineno)
+            self._log.write(RanLine(path, frame.f_lineno))
             if not any(lines for _, lines in self._wanted.values()):
                 threading.settrace(None)
                 sys.settrace(None)

@@ -1,20 +1,19 @@
 """A process's connection to the driver during a replay: a private Unix socket."""
 
 import os
-import pickle
 import socket
 import struct
 import threading
 from typing import Any
 
-from .options import LEADER
+from .messages import Hello, decode, encode
+from .options import LEADER, Replaying
 
 _HEADER = struct.Struct("Q")
-_PICKLE_PROTOCOL = 4
 
 
 def send(connection: socket.socket, message: object) -> None:
-    data = pickle.dumps(message, _PICKLE_PROTOCOL)
+    data = encode(message)
     if len(data) < 1 << 16:
         connection.sendall(_HEADER.pack(len(data)) + data)
     else:
@@ -25,7 +24,7 @@ def send(connection: socket.socket, message: object) -> None:
 def receive(connection: socket.socket) -> tuple[Any, int]:
     """The next message and its size in bytes. Raises `EOFError` once the other end is gone."""
     (size,) = _HEADER.unpack(_read(connection, _HEADER.size))
-    return pickle.loads(_read(connection, size)), size
+    return decode(_read(connection, size)), size
 
 
 def _read(connection: socket.socket, size: int) -> bytearray:
@@ -42,24 +41,24 @@ def _read(connection: socket.socket, size: int) -> bytearray:
 class Link:
     """Each thread of each process gets its own connection."""
 
-    def __init__(self, address: str, role: str) -> None:
-        self._address, self._role = address, role
+    def __init__(self, options: Replaying) -> None:
+        self.options = options
+        self.follows = options.role != LEADER
         self._local = threading.local()
-        self.follows = role != LEADER
 
     def _connection(self) -> socket.socket:
         if getattr(self._local, "pid", None) != os.getpid():
             self._local.pid = os.getpid()
             self._local.connection = socket.socket(socket.AF_UNIX)
             self._local.connection.settimeout(None)
-            self._local.connection.connect(self._address)
-            send(self._local.connection, (self._role, os.getpid()))
+            self._local.connection.connect(self.options.address)
+            send(self._local.connection, Hello(self.options.role, os.getpid()))
         connection: socket.socket = self._local.connection
         return connection
 
-    def tell(self, *message: object) -> None:
+    def tell(self, message: object) -> None:
         send(self._connection(), message)
 
-    def ask(self, *message: object) -> Any:
-        self.tell(*message)
+    def ask(self, message: object) -> Any:
+        self.tell(message)
         return receive(self._connection())[0]

@@ -4,13 +4,22 @@ Gradients are replaced before the optimizer sees them. Its state then follows th
 itself and needs no forcing, so a bug in that state cannot hide.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from . import tensors
 from .inventory import Entry
 from .link import Link
-from .tensors import Packed
+from .messages import (
+    BaseStep,
+    LearnerIs,
+    OwnGradients,
+    OwnResults,
+    Packed,
+    UntrainedState,
+    UpdateValues,
+)
 
 
 @dataclass
@@ -21,54 +30,71 @@ class Update:
     group: int
     hyperparameters: dict[str, float]
     gradient_digest: int
-    message: tuple[Any, ...] = ()
+    values: UpdateValues | None = None
     leader_result: Packed | None = None
 
 
 class Lockstep:
-    def __init__(self, link: Link, jitter_pattern: int) -> None:
-        self._link, self._jitter_pattern = link, jitter_pattern
+    def __init__(self, torch: Any, link: Link) -> None:
+        self._link, self._jitter_pattern = link, link.options.jitter_pattern
         self._jittered: dict[int, Any] = {}
+        if self._jitter_pattern:
+            self._jitter_new_parameters(torch.optim.Optimizer)
 
     def introduce(self, rank: str) -> None:
-        self._link.tell("learner", rank)
+        self._link.tell(LearnerIs(rank))
 
-    def jitter_once(self, parameter: Any) -> None:
-        """Call when a parameter joins an optimizer, so that the first step is jittered too."""
-        if id(parameter) not in self._jittered:
-            self._jittered[id(parameter)] = parameter
-            tensors.jitter(parameter, self._jitter_pattern)
+    def _jitter_new_parameters(self, optimizer_class: Any) -> None:
+        """Jitter a parameter when it joins an optimizer, so that the first step is jittered too."""
+        original = optimizer_class.add_param_group
+
+        @functools.wraps(original)
+        def add_param_group(optimizer: Any, param_group: dict[str, Any]) -> None:
+            original(optimizer, param_group)
+            for parameter in optimizer.param_groups[-1]["params"]:
+                if id(parameter) not in self._jittered:
+                    self._jittered[id(parameter)] = parameter
+                    tensors.jitter(parameter, self._jitter_pattern)
+
+        optimizer_class.add_param_group = add_param_group
 
     def share_state(self, update_count: int | None, entries: list[Entry]) -> None:
         """Tensors that changed outside of an optimizer. `update_count` is None at the end."""
         changed = {entry.index: value for entry in entries if (value := _if_changed(entry))}
         if not self._link.follows:
-            self._link.tell("state", update_count, changed)
+            self._link.tell(UntrainedState(update_count, changed))
             return
-        forced = self._link.ask("state", update_count, changed)
+        forced = self._link.ask(UntrainedState(update_count, changed))
         for entry in entries:
             if entry.index in forced:
                 self._force(entry, forced[entry.index])
 
     def before_step(self, updates: list[Update]) -> None:
-        for update in updates:
-            entry = update.entry
-            gradient = tensors.pack(entry.tensor.grad)
-            update.message = (entry.index, _if_changed(entry), gradient, update.hyperparameters)
-        if self._link.follows:
-            answers = self._link.ask("gradients", [update.message for update in updates])
-            for update, (gradient, result) in zip(updates, answers, strict=True):
-                update.message, update.leader_result = (), result
-                if gradient is not None:
-                    tensors.overwrite(update.entry.tensor.grad, gradient)
+        values = [
+            UpdateValues(
+                u.entry.index,
+                _if_changed(u.entry),
+                tensors.pack(u.entry.tensor.grad),
+                u.hyperparameters,
+            )
+            for u in updates
+        ]
+        if not self._link.follows:
+            for update, value in zip(updates, values, strict=True):
+                update.values = value
+            return
+        for update, forced in zip(updates, self._link.ask(OwnGradients(values)), strict=True):
+            update.leader_result = forced.result
+            if forced.gradient is not None:
+                tensors.overwrite(update.entry.tensor.grad, forced.gradient)
 
     def after_step(self, updates: list[Update]) -> None:
         results = [tensors.pack(update.entry.tensor) for update in updates]
         if self._link.follows:
-            self._link.tell("results", results)
+            self._link.tell(OwnResults(results))
         else:
             pairs = zip(updates, results, strict=True)
-            self._link.tell("step", [(*update.message, result) for update, result in pairs])
+            self._link.tell(BaseStep([u.values._replace(result=r) for u, r in pairs if u.values]))
         for update in updates:
             self._force(update.entry, update.leader_result)
         updates.clear()

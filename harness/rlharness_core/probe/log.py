@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from .options import TRACE_FORMAT
+from .records import KIND_OF, TRACE_FORMAT, Format
 
 # Bound now, in case the trainer's code replaces the clock.
 now = time.monotonic_ns
@@ -18,7 +18,7 @@ class Log:
     """
 
     def __init__(self, folder: str, topic: str) -> None:
-        self._folder, self._topic = folder, topic
+        self.folder, self._topic = folder, topic
         self._descriptor: int | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
@@ -26,15 +26,15 @@ class Log:
     def _forget(self) -> None:
         self._descriptor = None
 
-    def write(self, kind: str, *fields: object) -> None:
-        self.write_encoded(kind, json.dumps(fields, separators=(",", ":"))[1:-1] or "null")
+    def write(self, record: tuple[object, ...]) -> None:
+        self.write_encoded(type(record), json.dumps(record, separators=(",", ":"))[1:-1])
 
-    def write_encoded(self, kind: str, fields: str) -> None:
+    def write_encoded(self, record_type: type, fields: str) -> None:
         """For hot paths, which format their own JSON."""
         if self._descriptor is None:
-            path = Path(self._folder, f"{self._topic}-{os.getpid()}-{now()}.jsonl")
+            path = Path(self.folder, f"{self._topic}-{os.getpid()}-{now()}.jsonl")
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            self.write("format", TRACE_FORMAT)
-        line = f'["{kind}",{now()},{fields}]\n'.encode()
+            self.write(Format(TRACE_FORMAT))
+        line = f'["{KIND_OF[record_type]}",{now()}{fields and ","}{fields}]\n'.encode()
         while line:
             line = line[os.write(self._descriptor, line) :]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .log import now
 
 
-class Found(NamedTuple):
+class NamedTensor(NamedTuple):
     tensor: Any
     name: str
     """Its path from the outermost module."""
@@ -16,7 +16,7 @@ class Found(NamedTuple):
     """The class of that module."""
     module: Any
     attribute: str
-    born: int
+    created_ns: int
 
 
 class Modules:
@@ -38,10 +38,12 @@ class Modules:
 
         return noted
 
-    def tensors(self) -> Iterator[Found]:
+    def tensors(self) -> Iterator[NamedTensor]:
         """Parameters and buffers, oldest module first. A shared one comes more than once."""
-        alive = [(reference(), born) for reference, born in list(self._alive.values())]
-        births = {id(module): born for module, born in alive if module is not None}
+        alive = [(reference(), created_ns) for reference, created_ns in list(self._alive.values())]
+        creation_times = {
+            id(module): created_ns for module, created_ns in alive if module is not None
+        }
         modules = [module for module, _ in alive if module is not None]
         children = {id(child) for module in modules for child in module.children()}
         for root in (module for module in modules if id(module) not in children):
@@ -49,5 +51,7 @@ class Modules:
                 for attribute, tensor in (*module._parameters.items(), *module._buffers.items()):
                     if tensor is not None:
                         name = f"{path}.{attribute}" if path else attribute
-                        born = births.get(id(module), 0)
-                        yield Found(tensor, name, type(root).__name__, module, attribute, born)
+                        created_ns = creation_times.get(id(module), 0)
+                        yield NamedTensor(
+                            tensor, name, type(root).__name__, module, attribute, created_ns
+                        )

@@ -5,31 +5,45 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 OPTIONS_VARIABLE = "RLHARNESS_PROBE"
-TRACE_FORMAT = 1
+BUDGET_MARKER = "cut"
+"""A process that stops at its budget leaves a file whose name starts with this."""
 LEADER = "leader"
+
+
+@dataclass(frozen=True)
+class Replaying:
+    """A process's part in a replay."""
+
+    address: str
+    """The path of the driver's socket."""
+    role: str = LEADER
+    """Every role but the leader's is forced to follow the leader."""
+    jitter_pattern: int = 0
+    """Which pattern to jitter the parameters by, or 0 for none."""
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """How a check's run is recorded."""
+
+    budget: int | None = None
+    """Stop the process when a parameter is about to get more updates than this."""
+    lines: dict[str, list[int]] = field(default_factory=dict)
+    """By path inside the tree, the lines whose first execution is recorded."""
+    max_episode_steps: int | None = None
+    in_float32: bool = False
+    replaying: Replaying | None = None
 
 
 @dataclass(frozen=True)
 class ProbeOptions:
     folder: str
     """Where the trace goes."""
-    episodes_only: bool = False
-    """Record nothing but episode returns and when the optimizer stepped."""
-    budget: int | None = None
-    """Stop the process when a parameter is about to get more updates than this."""
+    tracing: Tracing | None = None
+    """Without it, the probe only tracks a run: its episodes, its steps and its fingerprint."""
     repository: str | None = None
     tree: str | None = None
-    """The export that stands in for `repository`."""
-    lines: dict[str, list[int]] = field(default_factory=dict)
-    """By absolute path, the lines whose first execution is recorded."""
-    max_episode_steps: int | None = None
-    without_autocast: bool = False
-    hub: str | None = None
-    """In a replay: the path of the driver's socket."""
-    role: str = LEADER
-    """In a replay: every role but the leader's is forced to follow it."""
-    jitter_pattern: int = 0
-    """In a replay: which pattern to jitter the parameters by, or 0 for none."""
+    """The checkout that stands in for `repository`."""
 
     def save(self) -> Path:
         path = Path(self.folder, "options.json")
@@ -38,4 +52,8 @@ class ProbeOptions:
 
     @staticmethod
     def load(path: str) -> "ProbeOptions":
-        return ProbeOptions(**json.loads(Path(path).read_text(encoding="utf-8")))
+        table = json.loads(Path(path).read_text(encoding="utf-8"))
+        if tracing := table.pop("tracing"):
+            replaying = tracing.pop("replaying")
+            tracing = Tracing(**tracing, replaying=replaying and Replaying(**replaying))
+        return ProbeOptions(**table, tracing=tracing)

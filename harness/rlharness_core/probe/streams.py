@@ -10,18 +10,19 @@ from typing import Any
 
 from .link import Link
 from .log import Log
+from .messages import EventValues, OwnAction, StreamIs
+from .records import EpisodeEnds, Event, NewStream, NonFinite
+from .signals import ENVIRONMENT_FIELDS
 from .values import Flat, flatten, refill
 
-_NOTHING: Flat = (b"", 0)
-EVENT_FIELDS = ("reset", "action", "observation", "reward", "termination")
-"""What an environment's event holds. `reset` is the observation of a reset just before it."""
+_NOTHING = Flat(b"", 0)
 
 
 @dataclass
 class Stream:
     width: int = 1
     seed: str = "None"
-    number: int | None = None
+    number: int = 0
     pid: int | None = None
     reset: Flat = _NOTHING
     reported_non_finite: bool = False
@@ -35,7 +36,7 @@ class StreamRecorder:
         self._numbers = itertools.count()
         self._metrics: dict[str, Stream] = {}
 
-    def new_stream(self, width: int) -> Stream:
+    def new_stream(self, env: Any, width: int) -> Stream:
         return Stream(width)
 
     def reset(self, stream: Stream, seed: Any, observation: Any) -> None:
@@ -47,23 +48,23 @@ class StreamRecorder:
         self._announce(stream, "environment", f"{stream.width} x seed {stream.seed}")
         own_action = flatten(action)
         if self._link is not None and self._link.follows:
-            forced = self._link.ask("action", stream.number, own_action)
+            forced = self._link.ask(OwnAction(stream.number, own_action))
             if forced is not None:
                 action = refill(action, forced)
         result = take_step(action)
         if not isinstance(result, tuple) or len(result) != 5:
             return result
         observation, reward, terminated, truncated, _ = result
-        ends = flatten(terminated)[0], flatten(truncated)[0]
-        termination = (ends[0] + ends[1], 0)
+        ends = flatten(terminated).data, flatten(truncated).data
+        termination = Flat(ends[0] + ends[1], 0)
         fields = (stream.reset, own_action, flatten(observation), flatten(reward), termination)
         stream.reset = _NOTHING
         self._record(stream, fields)
-        if termination[0].strip(b"\0"):
+        if termination.data.strip(b"\0"):
             done, limited = (memoryview(flags).cast("d") for flags in ends)
             pairs = list(zip(done, limited, strict=False))
             time_limits = sum(bool(b and not a) for a, b in pairs)
-            self._log.write("ends", stream.number, sum(map(any, pairs)), time_limits)
+            self._log.write(EpisodeEnds(stream.number, sum(map(any, pairs)), time_limits))
         if not stream.reported_non_finite:
             self._look_for_non_finite(stream, fields)
         return result
@@ -77,19 +78,19 @@ class StreamRecorder:
     def _announce(self, stream: Stream, kind: str, name: str) -> None:
         if stream.pid != os.getpid():
             stream.pid, stream.number = os.getpid(), next(self._numbers)
-            self._log.write("stream", stream.number, kind, name, stream.width)
+            self._log.write(NewStream(stream.number, kind, name, stream.width))
             if self._link is not None:
-                self._link.tell("stream", stream.number, kind, name)
+                self._link.tell(StreamIs(stream.number, kind, name))
 
     def _record(self, stream: Stream, fields: tuple[Flat, ...]) -> None:
         digests = ",".join([str(zlib.crc32(data)) for data, _ in fields])
-        self._log.write_encoded("event", f"{stream.number},{digests}")
+        self._log.write_encoded(Event, f"{stream.number},[{digests}]")
         if self._link is not None:
-            self._link.tell("event", stream.number, fields)
+            self._link.tell(EventValues(stream.number, fields))
 
     def _look_for_non_finite(self, stream: Stream, fields: tuple[Flat, ...]) -> None:
-        for name, (data, bits) in zip(EVENT_FIELDS[1:4], fields[1:4], strict=True):
+        for field, (data, bits) in zip(ENVIRONMENT_FIELDS, fields, strict=True):
             total = sum(struct.unpack_from(f"{min(len(data) // 8, 64)}d", data)) if bits else 0.0
             if total - total != 0:
                 stream.reported_non_finite = True
-                self._log.write("non_finite", name)
+                self._log.write(NonFinite(field.signal))

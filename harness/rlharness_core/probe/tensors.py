@@ -6,14 +6,18 @@ import sys
 import zlib
 from typing import Any
 
-Packed = tuple[str, bytes]
-"""A tensor's dtype, such as `float32`, and its elements."""
+from .messages import Packed
 
 JITTER = 3e-5
 _SKETCH_ELEMENTS = 8
 
 
-def _dense(tensor: Any) -> Any:
+def has_value(tensor: Any) -> bool:
+    """A lazy parameter that was never called has none, and neither has one on the meta device."""
+    return not sys.modules["torch"].nn.parameter.is_lazy(tensor) and not tensor.is_meta
+
+
+def dense(tensor: Any) -> Any:
     if hasattr(tensor, "to_local"):
         tensor = tensor.to_local()
     if tensor.is_sparse:
@@ -23,15 +27,15 @@ def _dense(tensor: Any) -> Any:
     return tensor.detach().cpu().contiguous()
 
 
-def _memory(dense: Any) -> Any:
-    """Valid only while `dense` is alive."""
-    size = dense.numel() * dense.element_size()
-    return (ctypes.c_char * size).from_address(dense.data_ptr()) if size else b""
+def memory(values: Any) -> Any:
+    """Valid only while `values`, a `dense` tensor, is alive."""
+    size = values.numel() * values.element_size()
+    return (ctypes.c_char * size).from_address(values.data_ptr()) if size else b""
 
 
 def digest(tensor: Any) -> int:
-    dense = _dense(tensor)
-    return zlib.crc32(_memory(dense))
+    values = dense(tensor)
+    return zlib.crc32(memory(values))
 
 
 def dtype_name(tensor: Any) -> str:
@@ -39,13 +43,13 @@ def dtype_name(tensor: Any) -> str:
 
 
 def pack(tensor: Any) -> Packed:
-    dense = _dense(tensor)
-    return dtype_name(dense), bytes(_memory(dense))
+    values = dense(tensor)
+    return Packed(dtype_name(values), bytes(memory(values)))
 
 
 def sketch(tensor: Any) -> list[float]:
     """The root mean square and a few elements: enough to know a tensor again after rounding."""
-    flat = _dense(tensor).detach().flatten()
+    flat = dense(tensor).detach().flatten()
     if not flat.numel():
         return [0.0]
     if not flat.is_floating_point():
@@ -55,7 +59,7 @@ def sketch(tensor: Any) -> list[float]:
 
 
 def is_finite(tensor: Any) -> bool:
-    return bool(_dense(tensor).detach().isfinite().all())
+    return bool(dense(tensor).detach().isfinite().all())
 
 
 def overwrite(tensor: Any, packed: Packed) -> None:

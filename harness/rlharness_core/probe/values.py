@@ -6,10 +6,15 @@ A refactor may turn a float into a NumPy scalar, or `[n]` into `[n, 1]`: the num
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-Flat = tuple[bytes, int]
-"""The numbers as float64, and the bits of the coarsest float among them (0: whole numbers)."""
+
+class Flat(NamedTuple):
+    data: bytes
+    """The numbers as float64."""
+    bits: int
+    """Of the coarsest float among them, or 0 for whole numbers."""
+
 
 _LARGEST_INTEGER_ARRAY = 4096  # Images cannot differ by rounding, so a checksum stands in.
 _pack = struct.Struct("d").pack
@@ -17,29 +22,29 @@ _pack = struct.Struct("d").pack
 
 def flatten(value: Any) -> Flat:
     if isinstance(value, float):
-        return _pack(value), 64
+        return Flat(_pack(value), 64)
     if isinstance(value, int):
-        return _pack(value), 0
+        return Flat(_pack(value), 0)
     if hasattr(value, "astype"):
         kind = value.dtype.kind
         if kind == "f":
-            return value.astype("f8").tobytes(), value.itemsize * 8
+            return Flat(value.astype("f8").tobytes(), value.itemsize * 8)
         if kind not in "biu":
             return flatten(value.tolist())
         if value.size > _LARGEST_INTEGER_ARRAY:
-            return _pack(zlib.crc32(value.tobytes())), 0
-        return value.astype("f8").tobytes(), 0
+            return Flat(_pack(zlib.crc32(value.tobytes())), 0)
+        return Flat(value.astype("f8").tobytes(), 0)
     if hasattr(value, "detach"):
         bits = value.element_size() * 8 if value.is_floating_point() else 0
         numbers = value.detach().cpu().double().flatten().tolist()
-        return struct.pack(f"{len(numbers)}d", *numbers), bits
+        return Flat(struct.pack(f"{len(numbers)}d", *numbers), bits)
     if isinstance(value, Mapping | list | tuple):
         parts = [flatten(item) for item in _items(value)]
-        return b"".join(data for data, _ in parts), min((b for _, b in parts if b), default=0)
+        return Flat(b"".join(data for data, _ in parts), min((b for _, b in parts if b), default=0))
     if isinstance(value, str):
         value = value.encode(errors="replace")
     # Any other object is opaque: it shows through the gradients that it causes.
-    return (_pack(zlib.crc32(value)) if isinstance(value, bytes) else b""), 0
+    return Flat((_pack(zlib.crc32(value)) if isinstance(value, bytes) else b""), 0)
 
 
 def refill(value: Any, data: bytes) -> Any:
@@ -54,7 +59,7 @@ def _refill(value: Any, numbers: Iterator[float]) -> Any:
     if isinstance(value, list | tuple):
         items = [_refill(item, numbers) for item in value]
         return getattr(value, "_make", type(value))(items)
-    own = [next(numbers) for _ in range(len(flatten(value)[0]) // 8)]
+    own = [next(numbers) for _ in range(len(flatten(value).data) // 8)]
     if hasattr(value, "detach"):
         return value.new_tensor(own).reshape(value.shape)
     if hasattr(value, "astype") and value.dtype.kind in "fbiu" and value.size == len(own):

@@ -14,17 +14,17 @@ import numpy as np
 from rlharness_core.experiments.command import Command
 from rlharness_core.launching.command import fill
 from rlharness_core.launching.probed_run import OUTPUT_FILE, POLL_SECONDS, Launch, ProbedRun
+from rlharness_core.launching.training_record import TrainingRecord, read_training
 from rlharness_core.launching.watchdog import remove_folder, scratch_folder
 from rlharness_core.logs.groups import read_run
+from rlharness_core.probe.machine import describe_platform
 from rlharness_core.probe.options import ProbeOptions
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory, pack_curves
 from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.running.loaded_modules import belongs_to, source_of
-from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.training import JobProgress
-from rlharness_core.running.training_record import TrainingRecord, read_training
 from rlharness_core.running.used_files import pack_inputs
 from rlharness_core.running.worker import Channel
 from rlharness_core.sources.files import code_files, walk
@@ -93,9 +93,7 @@ class _CommandRun:
         if problem := self._wrong_code(self._named):
             return Snapshot(self._seed, "failed", error=problem)
         started_ns, cpu_at_start = time.time_ns(), _cpu_seconds_of_children()
-        options = ProbeOptions(
-            str(self._scratch / "trace"), episodes_only=True, repository=self._origin
-        )
+        options = ProbeOptions(str(self._scratch / "trace"), repository=self._origin)
         with ProbedRun(self._launch, options) as run:
             self._follow(run)
         cpu_seconds = _cpu_seconds_of_children() - cpu_at_start

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from rlharness_core.launching.command import fill
-from rlharness_core.launching.episodes import read_episode_returns
 from rlharness_core.launching.probed_run import Launch, ProbedRun, wait_for
-from rlharness_core.launching.trace_files import records
+from rlharness_core.launching.training_record import read_training
 from rlharness_core.logs.groups import read_run
 from rlharness_core.probe.options import ProbeOptions
 from rlharness_core.records.errors import UsageError
@@ -62,12 +61,10 @@ def run_command(
             launch = Launch(words, tree, out, code.folder, code.source_roots, python)
         else:
             launch = Launch(words, tree, out, str(Path.cwd()), (), python)
-        options = ProbeOptions(
-            str(trace), episodes_only=True, repository=code.origin if code else None
-        )
+        options = ProbeOptions(str(trace), repository=code.origin if code else None)
         with ProbedRun(launch, options) as run:
             wait_for([run], timeout_seconds)
-        optimizer_steps = sum(kind == "step" for _, _, kind, _ in records(trace, "updates"))
+        optimizer_steps = read_training(trace).optimizer_steps
         trained = optimizer_steps > 0
         diverged = run.problem is not None and trained and _blames_nan(run.problem, run.output())
         if run.problem and not diverged:
@@ -78,7 +75,7 @@ def run_command(
             reason = str(error).replace(str(out), "{out}")
             raise CommandError("left a log that cannot be read", reason) from None
         curves = dict(logged.curves)
-        if EPISODE_RETURN not in curves and (seen := read_episode_returns(trace)):
+        if EPISODE_RETURN not in curves and (seen := read_training(trace).episode_returns):
             curves[EPISODE_RETURN] = seen
     if curves and trained:
         end = max(curve.env_steps[-1] for curve in curves.values())

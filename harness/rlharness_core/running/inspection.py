@@ -16,9 +16,9 @@ from rlharness_core.experiments.validation import Resolved, close, resolve
 from rlharness_core.launching.command import fill, is_python, with_interpreter
 from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.probe.gc_pause import collector_paused
+from rlharness_core.probe.machine import describe_platform
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.loaded_modules import Source, loaded_sources
-from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.worker import Channel
 from rlharness_core.sources.inputs import input_key
 from rlharness_core.sources.packages import installed_packages

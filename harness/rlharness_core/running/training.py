@@ -12,6 +12,7 @@ from rlharness_core.experiments.configs import build_config, import_object, one_
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.protocol import TrainerGroup
 from rlharness_core.experiments.validation import close, has_environment
+from rlharness_core.probe.machine import describe_platform
 from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
@@ -24,7 +25,6 @@ from rlharness_core.running.evaluation import (
     mean_returns,
 )
 from rlharness_core.running.loaded_modules import Source, refuse_edits
-from rlharness_core.running.machine import describe_platform
 from rlharness_core.running.metric_log import MetricLog
 from rlharness_core.running.single_seed import SingleSeedGroup
 from rlharness_core.running.updates import Update, run_updates

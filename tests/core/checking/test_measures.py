@@ -11,7 +11,7 @@ from rlharness_core.checking.lines.changes import find_changes
 from rlharness_core.checking.replay import distances, flips
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
-from rlharness_core.checking.tolerances import HyperparameterRuler
+from rlharness_core.checking.tolerances import HyperparameterError
 from rlharness_core.probe import tensors
 from rlharness_core.probe.values import flatten, refill
 from rlharness_core.records.text import scientific
@@ -61,7 +61,7 @@ def test_chance_of_surviving_jitter_agrees_with_scipy(suspects, jitters):
 
 
 def test_a_schedule_that_ends_near_zero_is_measured_against_its_start():
-    ruler = HyperparameterRuler()
+    ruler = HyperparameterError()
     assert ruler({"lr": 1.0, "amsgrad": False}, {"lr": 1.0, "amsgrad": True, "new": 2})[0] == 0
     assert ruler({"lr": 0.0}, {"lr": 1e-12})[0] == pytest.approx(1e-10)
     assert ruler({"eps": 1e-8}, {"eps": 1e-5}) == (

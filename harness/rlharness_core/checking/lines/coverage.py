@@ -48,19 +48,23 @@ class Coverage:
             for c in self.changes.code
         )
 
-    def ran_before(self, moment: float, run: int) -> tuple[FileLines, ...]:
+    def ran_before(self, time_ns: float, run: int) -> tuple[FileLines, ...]:
         """The changed lines that had run by a moment of one run of the head."""
         base, head = self.runs[run]
-        steps = head.optimizer_steps_before(moment)
-        base_moment = base.step_moments[steps] if steps < len(base.step_moments) else math.inf
+        steps = head.optimizer_steps_before(time_ns)
+        base_time_ns = base.step_times_ns[steps] if steps < len(base.step_times_ns) else math.inf
         return _file_lines(
             (
                 c.path,
-                [n for n, seen in c.lines.items() if self._first_ran(1, c.path, seen)[run] < moment]
+                [
+                    n
+                    for n, seen in c.lines.items()
+                    if self._first_ran(1, c.path, seen)[run] < time_ns
+                ]
                 + [
                     n
                     for n, seen in c.removals.items()
-                    if self._first_ran(0, c.base_path, seen)[run] < base_moment
+                    if self._first_ran(0, c.base_path, seen)[run] < base_time_ns
                 ],
             )
             for c in self.changes.code

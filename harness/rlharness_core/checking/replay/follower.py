@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rlharness_core.checking.pairing import Pairing
-from rlharness_core.checking.trace import Namer, Stream, Tensor, TensorId
-from rlharness_core.probe.tensors import Packed
+from rlharness_core.checking.trace import Stream, Tensor, TensorId, UniqueNames
+from rlharness_core.probe import messages
+from rlharness_core.probe.messages import Packed
+from rlharness_core.probe.signals import FORCED_FIELD
 from rlharness_core.probe.values import Flat
 
 WAIT = object()
@@ -56,17 +58,20 @@ class Names:
     """Gives one run's learners and streams the names that they have in its trace."""
 
     def __init__(self) -> None:
-        self._namer = Namer()
+        self._namer = UniqueNames()
         self.learners: dict[int, str] = {}
         self.streams: dict[tuple[int, int], str] = {}
 
-    def learn(self, pid: int, message: Sequence[Any]) -> bool:
+    def learn(self, pid: int, message: object) -> bool:
         """Whether the message was an introduction."""
-        if message[0] == "learner":
-            self.learners[pid] = self._namer("rank", message[1])
-        elif message[0] == "stream":
-            self.streams[pid, message[1]] = self._namer(*message[2:])
-        return message[0] in ("learner", "stream")
+        match message:
+            case messages.LearnerIs():
+                self.learners[pid] = self._namer("rank", message.name)
+            case messages.StreamIs():
+                self.streams[pid, message.stream] = self._namer(message.kind, message.name)
+            case _:
+                return False
+        return True
 
 
 class Follower:
@@ -89,15 +94,16 @@ class Follower:
         self.queued_bytes = 0
         self.leader_done = False
 
-    def offer(self, names: Names, pid: int, message: Sequence[Any], size: int) -> None:
+    def offer(self, names: Names, pid: int, message: object, size: int) -> None:
         """Take one of the leader's messages."""
-        if message[0] == "event":
-            self._put(names.streams[pid, message[1]], message[2], size)
-        elif message[0] == "state":
-            self._put(names.learners[pid], message[1:], size)
-        else:
-            for index, *record in message[1]:
-                self._put((names.learners[pid], index), record, size // len(message[1]))
+        match message:
+            case messages.EventValues():
+                self._put(names.streams[pid, message.stream], message.fields, size)
+            case messages.UntrainedState():
+                self._put(names.learners[pid], message, size)
+            case messages.BaseStep(updates):
+                for values in updates:
+                    self._put((names.learners[pid], values.tensor), values, size // len(updates))
 
     def _put(self, key: object, record: Any, size: int) -> None:
         if key in self._wanted or key in self._rounds:
@@ -116,21 +122,33 @@ class Follower:
         """Whether the leader's next record is not here yet, and its own trace says it will be."""
         return not self._queues[key] and not self.leader_done and self._taken[key] < total
 
-    def answer(self, pid: int, message: Sequence[Any]) -> Any:
+    def answer(self, pid: int, message: object) -> Any:
         """The reply to one of the follower's messages, or `WAIT`, or `NO_REPLY`."""
-        if self._names.learn(pid, message):
-            return NO_REPLY
-        return getattr(self, f"_on_{message[0]}")(pid, *message[1:])
+        match message:
+            case messages.OwnAction():
+                return self._on_action(pid, *message)
+            case messages.EventValues():
+                return self._on_event(pid, *message)
+            case messages.UntrainedState():
+                return self._on_state(pid, *message)
+            case messages.OwnGradients():
+                return self._on_gradients(pid, message.updates)
+            case messages.OwnResults():
+                return self._on_results(pid, message.results)
+        self._names.learn(pid, message)
+        return NO_REPLY
+
+    def _peek(self, key: object) -> Any:
+        return self._queues[key][0][0] if self._queues[key] else None
 
     def _on_action(self, pid: int, number: int, own: Flat) -> Any:
         old, _ = self._streams.get(self._names.streams[pid, number], (None, None))
         if old is None or not self._observer.forces(old):
             return None
-        if self._is_coming(old.id, len(old.moments)):
+        if self._is_coming(old.id, len(old.times_ns)):
             return WAIT
-        queue = self._queues[old.id]
-        data = queue[0][0][1][0] if queue else own[0]
-        return data if data != own[0] and len(data) == len(own[0]) else None
+        data = fields[FORCED_FIELD].data if (fields := self._peek(old.id)) else own.data
+        return data if data != own.data and len(data) == len(own.data) else None
 
     def _on_event(self, pid: int, number: int, own: Sequence[Flat]) -> Any:
         old, new = self._streams.get(self._names.streams[pid, number], (None, None))
@@ -141,7 +159,7 @@ class Follower:
             while self._take(old.id) is not None:
                 pass
             return NO_REPLY
-        if self._is_coming(old.id, len(old.moments)):
+        if self._is_coming(old.id, len(old.times_ns)):
             return WAIT
         event = self._taken[old.id]
         if (base := self._take(old.id)) is not None:
@@ -158,10 +176,9 @@ class Follower:
         if self._is_coming(leader, self._rounds[leader] + at_end):
             return WAIT
         self._own_values.update({(learner, index): value for index, value in changed.items()})
-        queue = self._queues[leader]
-        if not queue or queue[0][0][0] != update_count:
+        if not (state := self._peek(leader)) or state.update_count != update_count:
             return {}
-        base_changed = self._take(leader)[1]
+        base_changed = self._take(leader).changed
         forced = {}
         for old, new in pairs:
             previous = self._base_values.get(old.id)
@@ -176,9 +193,9 @@ class Follower:
             self._own_values[new.id] = base
         return forced
 
-    def _on_gradients(self, pid: int, items: Sequence[Sequence[Any]]) -> Any:
+    def _on_gradients(self, pid: int, items: Sequence[messages.UpdateValues]) -> Any:
         learner = self._names.learners[pid]
-        pairs = [self._tensors.get((learner, item[0])) for item in items]
+        pairs = [self._tensors.get((learner, item.tensor)) for item in items]
         if any(pair and self._is_coming(pair[0].id, pair[0].updates) for pair in pairs):
             return WAIT
         updates = [
@@ -187,18 +204,20 @@ class Follower:
         self._unfinished[pid] = updates
         self._observer.gradients([update for update in updates if update])
         return [
-            (u.gradient.base if u.gradient.own != u.gradient.base else None, u.base_result)
+            messages.Forced(
+                u.gradient.base if u.gradient.own != u.gradient.base else None, u.base_result
+            )
             if u
-            else (None, None)
+            else messages.Forced()
             for u in updates
         ]
 
-    def _update(self, old: Tensor, new: Tensor, item: Sequence[Any]) -> Update | None:
+    def _update(self, old: Tensor, new: Tensor, item: messages.UpdateValues) -> Update | None:
         number = self._taken[old.id]
         if (record := self._take(old.id)) is None:
             return None
-        _, own_before, own_gradient, own_group = item
-        base_before, base_gradient, base_group, base_result = record
+        _, own_before, own_gradient, own_group, _ = item
+        _, base_before, base_gradient, base_group, base_result = record
         before = Pair(
             own_before or self._own_values[new.id], base_before or self._base_values[old.id]
         )

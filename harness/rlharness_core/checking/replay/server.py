@@ -1,6 +1,7 @@
 """The driver's end of a replay: pass the leader's records to the followers as they ask."""
 
 import contextlib
+import os
 import selectors
 import socket
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any, Self
 from rlharness_core.checking.replay.follower import NO_REPLY, WAIT, Follower, Names
 from rlharness_core.launching.probed_run import POLL_SECONDS
 from rlharness_core.probe.link import receive, send
+from rlharness_core.probe.messages import UntrainedState
 from rlharness_core.probe.options import LEADER
 
 _READ_AHEAD_BYTES = 8 << 20
@@ -29,16 +31,16 @@ class _Peer:
     listening: bool = False
 
 
-class Hub:
+class ReplayServer:
     """Reads ahead only a little unless a follower waits, so the leader cannot fill the memory."""
 
     def __init__(self, followers: Mapping[str, Follower]) -> None:
         self.followers = dict(followers)
-        short = len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER
+        short = len(os.fsencode(tempfile.gettempdir())) < _LONGEST_SOCKET_FOLDER
         self._folder = tempfile.TemporaryDirectory(
             prefix="rlharness-", dir=None if short else "/tmp"
         )
-        self.address = str(Path(self._folder.name, "hub"))
+        self.address = str(Path(self._folder.name, "server"))
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -121,8 +123,8 @@ class Hub:
             peer.pending = message
             self._answer(peer)
         elif not self._leader_names.learn(peer.pid, message):
-            if message[0] == "state":
-                self.leader_updates = message[1] or self.leader_updates
+            if isinstance(message, UntrainedState):
+                self.leader_updates = message.update_count or self.leader_updates
             for follower in self.followers.values():
                 follower.offer(self._leader_names, peer.pid, message, size)
             self._retry()

@@ -8,23 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from rlharness_core.checking.difference import (
-    ENVIRONMENT_SIGNALS,
-    Difference,
-    stream_detail,
-)
+from rlharness_core.checking.difference import Difference, in_stream
 from rlharness_core.checking.digests import compared_events
 from rlharness_core.checking.replay import distances
 from rlharness_core.checking.replay.distances import Array, norm, relative_norm, subtract, unpack
 from rlharness_core.checking.replay.follower import Pair, Update
-from rlharness_core.checking.result import Signal
 from rlharness_core.checking.tolerances import (
     FLOAT32_TOLERANCE,
-    HyperparameterRuler,
+    HyperparameterError,
     tolerance_of,
 )
 from rlharness_core.checking.trace import Stream, Tensor, Trace
-from rlharness_core.probe.tensors import Packed
+from rlharness_core.probe.messages import Packed
+from rlharness_core.probe.signals import Signal
 from rlharness_core.probe.values import Flat
 from rlharness_core.records.text import scientific
 
@@ -32,20 +28,20 @@ Key = tuple[object, int]
 """The base's tensor or stream, and the number of its update or event."""
 
 CLOSE_TOGETHER = (8, 10)
-"""So many suspects within so many values of one kind are too many to go on."""
-MOST_SUSPECTS = 400
-_MOST_STREAM_SUSPECTS = 4
+"""So many outliers within so many values of one kind are too many to go on."""
+MOST_OUTLIERS = 400
+_MOST_STREAM_OUTLIERS = 4
 _PLOTTED_POINTS = 500
 _KEPT_ELEMENTS = 1 << 14
 _DRIFT_FACTOR = 100
 
 
-@dataclass(frozen=True)
-class Suspect:
+@dataclass(frozen=True, eq=False)
+class Outlier:
     """A value over the tolerance, of a kind that a flip on a threshold can cause."""
 
     difference: Difference
-    rulers: dict[Key, Callable[[Array], float]]
+    error_metrics: dict[Key, Callable[[Array], float]]
     """For each value of this step, its error as a multiple of the tolerance."""
     worst: Key
     delta: Array
@@ -61,7 +57,7 @@ def thinned(delta: Array) -> Array:
     return delta[:: (delta.size // _KEPT_ELEMENTS) | 1].copy()
 
 
-class Judge:
+class ErrorMeter:
     def __init__(self, base: Trace, head: Trace, ignored: Collection[object]) -> None:
         self._base, self._head = base, head
         self._released = set(ignored)
@@ -70,18 +66,18 @@ class Judge:
         self.largest_error = 0.0
         """Of the values within the tolerance."""
         self.errors: dict[str, dict[int, float]] = defaultdict(dict)
-        self.suspects: list[Suspect] = []
+        self.outliers: list[Outlier] = []
         self.certain: Difference | None = None
         """A difference that no flip can explain."""
         self.drifted = False
         """Whether `certain` is an environment that rounding carried away bit by bit."""
         self.overwhelmed = False
-        self._bucket = max(len(head.step_moments) // _PLOTTED_POINTS, 1)
+        self._bucket = max(len(head.step_times_ns) // _PLOTTED_POINTS, 1)
         self._scales: dict[object, distances.RecentScale] = defaultdict(distances.RecentScale)
         self._elements: dict[object, distances.ElementScales] = {}
-        self._groups: dict[object, HyperparameterRuler] = defaultdict(HyperparameterRuler)
+        self._groups: dict[object, HyperparameterError] = defaultdict(HyperparameterError)
         self._stream_errors: dict[str, float] = defaultdict(float)
-        self._recent_suspects: dict[object, list[int]] = defaultdict(list)
+        self._recent_outliers: dict[object, list[int]] = defaultdict(list)
         self._compared = {s.id: compared_events(base, s) for s in base.streams.values()}
 
     @property
@@ -107,21 +103,21 @@ class Judge:
         limit = f" (rounding would be under {scientific(self.tolerance)})" if amount else ""
         return replace(difference, detail=f"{difference.detail}{amount}{limit}", size=error)
 
-    def _suspect(self, suspect: Suspect, many: int, within: float) -> None:
-        self.suspects.append(suspect)
-        numbers = self._recent_suspects[suspect.difference.stream or next(iter(suspect.rulers))[0]]
-        numbers.append(suspect.worst[1])
+    def _outlier(self, outlier: Outlier, many: int, within: float) -> None:
+        self.outliers.append(outlier)
+        numbers = self._recent_outliers[
+            outlier.difference.stream or next(iter(outlier.error_metrics))[0]
+        ]
+        numbers.append(outlier.worst[1])
         crowded = len(numbers) >= many and numbers[-1] - numbers[-many] < within
-        self.overwhelmed = crowded or len(self.suspects) >= MOST_SUSPECTS
+        self.overwhelmed = crowded or len(self.outliers) >= MOST_OUTLIERS
 
     def event(
         self, old: Stream, new: Stream, event: int, own: Sequence[Flat], base: Sequence[Flat]
     ) -> None:
         is_metric = old.kind == "metric"
-        for field, ((mine, my_bits), (theirs, their_bits)) in enumerate(
-            zip(own, base, strict=True)
-        ):
-            key = (old.id, 2 if field == 0 and not is_metric else field)
+        for field, (mine, my_bits), (theirs, their_bits) in zip(old.fields, own, base, strict=True):
+            key = (old.id, field.scaled_like or field.name)
             if key not in self._elements:
                 self._elements[key] = distances.ElementScales(distances.METRIC_FLOOR * is_metric)
             if theirs:
@@ -130,12 +126,14 @@ class Judge:
                 continue
             delta = subtract(np.frombuffer(mine), np.frombuffer(theirs))
             bits = {my_bits, their_bits} - {0}
-            ruler: Callable[[Array], float] = _any_difference
+            error_metric: Callable[[Array], float] = _any_difference
             if bits and len(mine) == len(theirs):
-                ruler = partial(distances.relative_maximum, scales=self._elements[key].scales())
-            error = ruler(delta)
+                error_metric = partial(
+                    distances.relative_maximum, scales=self._elements[key].scales()
+                )
+            error = error_metric(delta)
             tolerance = self.tolerance if bits == {64} else FLOAT32_TOLERANCE
-            signal = "metric" if is_metric else ENVIRONMENT_SIGNALS[field]
+            signal = field.signal
             if event >= self._compared[old.id]:
                 if error > tolerance:
                     self._released.add(old.id)
@@ -144,13 +142,13 @@ class Judge:
                 if signal == "observation":
                     self._stream_errors[old.id] = max(self._stream_errors[old.id], error)
                 continue
-            at = Difference(signal, f"{stream_detail(new, field)} differs", stream=new.id)
-            at = replace(at, event=event, at_reset=not is_metric and not field, subject=old.id)
-            difference = self._sized(at, error)
-            if field == 1:  # An action or a metric's value.
-                rulers = {(old.id, event): partial(_in_tolerances, ruler, tolerance)}
-                suspect = Suspect(difference, dict(rulers.items()), (old.id, event), thinned(delta))
-                self._suspect(suspect, _MOST_STREAM_SUSPECTS, math.inf)
+            difference = self._sized(in_stream(old, new, field, event), error)
+            if field.can_flip:
+                error_metrics = {(old.id, event): partial(_in_tolerances, error_metric, tolerance)}
+                outlier = Outlier(
+                    difference, dict(error_metrics.items()), (old.id, event), thinned(delta)
+                )
+                self._outlier(outlier, _MOST_STREAM_OUTLIERS, math.inf)
             else:
                 self.certain = difference
                 drift = self._stream_errors[old.id] * _DRIFT_FACTOR
@@ -187,14 +185,14 @@ class Judge:
             if len(update.old.shape) > 1:
                 typical = scales[-1] / math.sqrt(max(base.size, 1))
                 per_element[update.old.layer] = max(per_element[update.old.layer], typical)
-        rulers: dict[Key, Callable[[Array], float]] = {}
+        error_metrics: dict[Key, Callable[[Array], float]] = {}
         worst: tuple[float, Update, Array] | None = None
         for update, base, scale in zip(updates, bases, scales, strict=True):
             if update.old.name.endswith("bias"):
                 typical = per_element[update.old.layer] * math.sqrt(base.size)
                 scale = max(scale, distances.LAYER_FLOOR * typical)
             key = (update.old.id, update.number)
-            rulers[key] = partial(relative_norm, scale=scale * self.tolerance)
+            error_metrics[key] = partial(relative_norm, scale=scale * self.tolerance)
             if update.gradient.own != update.gradient.base:
                 delta = subtract(unpack(update.gradient.own), base)
                 error = relative_norm(delta, scale)
@@ -203,8 +201,10 @@ class Judge:
         if not self._passes("gradient", worst[0] if worst else 0.0) and worst:
             error, update, delta = worst
             difference = self._at_update(update, "gradient", "the gradient", error)
-            suspect = Suspect(difference, rulers, (update.old.id, update.number), thinned(delta))
-            self._suspect(suspect, *CLOSE_TOGETHER)
+            outlier = Outlier(
+                difference, error_metrics, (update.old.id, update.number), thinned(delta)
+            )
+            self._outlier(outlier, *CLOSE_TOGETHER)
         for update in updates:
             error, detail = self._groups[update.old.id](*update.hyperparameters)
             if error and not self._passes("hyperparameter", error):
@@ -245,5 +245,5 @@ def _any_difference(delta: Array) -> float:
     return math.inf if delta.any() else 0.0
 
 
-def _in_tolerances(ruler: Callable[[Array], float], tolerance: float, delta: Array) -> float:
-    return ruler(delta) / tolerance
+def _in_tolerances(error_metric: Callable[[Array], float], tolerance: float, delta: Array) -> float:
+    return error_metric(delta) / tolerance

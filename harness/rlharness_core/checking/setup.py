@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from rlharness_core.checking import experiment_side
+from rlharness_core.checking.evidence import Conditions, RunOrder, SideError
 from rlharness_core.checking.leaks import find_leak
 from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import CheckRequest
@@ -19,15 +19,7 @@ from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.command import fill
 from rlharness_core.launching.probed_run import Launch, ProbedRun, wait_for
 from rlharness_core.launching.watchdog import remove_folder
-from rlharness_core.probe.options import ProbeOptions
-
-
-class SideError(Exception):
-    """A side crashed, hung or cannot be trusted: the verdict is `error`."""
-
-    def __init__(self, summary: str, advice: str = "", output: str = "") -> None:
-        super().__init__(summary)
-        self.advice, self.output = advice, output
+from rlharness_core.probe.options import ProbeOptions, Replaying, Tracing
 
 
 class Run(ProbedRun):
@@ -40,26 +32,23 @@ class Run(ProbedRun):
 
 
 @dataclass(frozen=True)
-class Bench:
+class CheckSetup:
     request: CheckRequest
     repository: Path
     workspace: Path
     base: Side
     head: Side
     changes: Changes
-    seed: int
-    budget: int
     total_env_steps: Mapping[str, int] = field(default_factory=dict)
     """By side, where an experiment is shrunk."""
-    without_autocast: bool = False
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def new_folder(self, label: str) -> Path:
         return self.workspace / f"{next(self.numbers)}-{label}"
 
-    def command(self, side: Side, mode: str = "train") -> list[str]:
+    def command(self, side: Side, conditions: Conditions, mode: str = "train") -> list[str]:
         if side.experiment is None:
-            return fill(side.command, {"seed": self.seed})
+            return fill(side.command, {"seed": conditions.seed})
         settings = dict(side.experiment.settings)
         if side.label in self.total_env_steps:
             settings["total_env_steps"] = self.total_env_steps[side.label]
@@ -67,7 +56,7 @@ class Bench:
             "name": "check",
             "trainer": side.experiment.trainer,
             "settings": settings,
-            "seeds": [self.seed],
+            "seeds": [conditions.seed],
             "given_together": side.experiment.given_together,
         }
         function = "checking.experiment_side:main"
@@ -76,25 +65,26 @@ class Bench:
     @contextlib.contextmanager
     def running(
         self,
-        side: Side,
+        order: RunOrder,
         *,
         mode: str = "train",
-        lines: Mapping[str, Sequence[int]] | None = None,
-        **options: Any,
+        replaying: Replaying | None = None,
     ) -> Iterator[Run]:
-        """A run that is ended on the way out, also on Ctrl-C. `options` go to the probe."""
+        """A run that is ended on the way out, also on Ctrl-C."""
+        side, conditions = self.base if order.side == "base" else self.head, order.conditions
+        lines = self.changes.base_lines() if side is self.base else self.changes.head_lines()
         folder = self.new_folder(side.label)
         files = Path(f"{folder}-files")
         tree = files / "tree"
-        probe = ProbeOptions(
-            str(folder),
-            repository=str(self.repository),
-            lines={str(tree / path): sorted(numbers) for path, numbers in (lines or {}).items()},
-            max_episode_steps=self.request.max_episode_steps,
-            without_autocast=self.without_autocast,
-            **{"budget": self.budget, **options},
+        tracing = Tracing(
+            conditions.budget,
+            {} if order.repeat else lines,
+            self.request.max_episode_steps,
+            conditions.in_float32,
+            replaying,
         )
-        argv = self.command(side, mode)
+        probe = ProbeOptions(str(folder), tracing, str(self.repository))
+        argv = self.command(side, conditions, mode)
         launch = Launch(argv, tree, files / "out", side.folder, side.source_roots, side.python)
         try:
             with Run(side, launch, probe) as run:
@@ -102,18 +92,23 @@ class Bench:
         finally:
             remove_folder(files)
 
-    def run_all(self, *orders: tuple[Side, dict[str, Any]]) -> list[Run]:
+    def run_all(self, orders: Sequence[RunOrder], mode: str = "train") -> list[Run]:
         """Run to the end, side by side unless `--jobs 1` asks for one at a time."""
         runs: list[Run] = []
         with contextlib.ExitStack() as stack:
-            for side, options in orders:
-                runs.append(stack.enter_context(self.running(side, **options)))
+            for order in orders:
+                runs.append(stack.enter_context(self.running(order, mode=mode)))
                 if self.request.jobs == 1:
                     wait_for(runs[-1:], self.request.timeout_seconds)
             wait_for(runs, self.request.timeout_seconds)
         for run in runs:
             raise_problem(run)
         return runs
+
+    @property
+    def same_command(self) -> bool:
+        conditions = Conditions(0, 1)
+        return self.command(self.base, conditions) == self.command(self.head, conditions)
 
     def trace_of(self, run: Run) -> Trace:
         """The trace of a run that ended well, if it shows training by the side's own code."""
@@ -128,7 +123,7 @@ class Bench:
         lent = [(self.request.folder / path).resolve() for path in self.request.with_ignored]
         if leak := find_leak(trace, side, self.repository, self.changes, lent):
             raise SideError(f"the {side.label} {leak[0]}", leak[1])
-        if not trace.step_moments:
+        if not trace.step_times_ns:
             raise SideError(
                 f"the {side.label} took no optimizer step",
                 "Give a command that trains through a torch.optim.Optimizer, for long enough.",

@@ -1,0 +1,199 @@
+"""The records of a trace. On disk each is a JSON list: its kind, a timestamp, then its fields.
+
+A trace has one file for each process and topic. Fields are only ever added, with a default, so
+that older traces still read.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+TRACE_FORMAT = 2
+TOPICS = PROCESS, STREAMS, UPDATES = "process", "streams", "updates"
+
+R = TypeVar("R", bound=type)
+RECORD_TYPES: dict[str, Any] = {}
+KIND_OF: dict[type, str] = {}
+
+
+def _kind(kind: str) -> Callable[[R], R]:
+    def register(record_type: R) -> R:
+        RECORD_TYPES[kind], KIND_OF[record_type] = record_type, kind
+        return record_type
+
+    return register
+
+
+@_kind("format")
+class Format(NamedTuple):
+    """The first record of every file."""
+
+    version: int
+
+
+# The topic `process`.
+
+
+@_kind("start")
+class Started(NamedTuple):
+    python: str
+    python_version: str
+    import_path: list[str]
+
+
+@_kind("ran")
+class RanFile(NamedTuple):
+    path: str
+
+
+@_kind("read")
+class ReadFile(NamedTuple):
+    path: str
+
+
+@_kind("wrote")
+class WroteFile(NamedTuple):
+    path: str
+
+
+@_kind("line")
+class RanLine(NamedTuple):
+    path: str
+    line: int
+
+
+@_kind("autocast")
+class Autocast(NamedTuple):
+    dtype: str
+
+
+@_kind("platform")
+class Platform(NamedTuple):
+    facts: dict[str, str]
+
+
+# The topic `streams`.
+
+
+@_kind("stream")
+class NewStream(NamedTuple):
+    """An environment's first step. Later records name it by `stream`, its number in the process."""
+
+    stream: int
+    kind: str
+    name: str
+    width: int
+    """How many environments one step advances."""
+
+
+@_kind("event")
+class Event(NamedTuple):
+    stream: int
+    digests: list[int]
+    """One for each of the stream's fields."""
+
+
+@_kind("ends")
+class EpisodeEnds(NamedTuple):
+    stream: int
+    episodes: int
+    time_limits: int
+
+
+@_kind("reset")
+class AfterReset(NamedTuple):
+    """The stream's next step is the first after a reset."""
+
+    stream: int
+    in_evaluation: bool
+    """Whether a function that is named like an evaluation takes it."""
+    steps_before: int = 0
+
+
+@_kind("episode")
+class Episode(NamedTuple):
+    stream: int
+    episode_return: float
+    length: int
+
+
+@_kind("non_finite")
+class NonFinite(NamedTuple):
+    what: str
+
+
+# The topic `updates`.
+
+
+@_kind("learner")
+class NewLearner(NamedTuple):
+    """A process's first optimizer step."""
+
+    rank: str
+    generators: dict[str, int]
+
+
+@_kind("tensor")
+class NewTensor(NamedTuple):
+    """A parameter or buffer. Later records name it by `tensor`, its number in the process."""
+
+    tensor: int
+    name: str
+    root: str
+    """The class of the outermost module that holds it."""
+    layer: int
+    shape: list[int]
+    dtype: str
+    is_parameter: bool
+    created_ns: int
+    initial: int
+    sketch: list[float]
+
+
+@_kind("optimized")
+class InOptimizer(NamedTuple):
+    tensor: int
+
+
+@_kind("first_gradient")
+class FirstGradient(NamedTuple):
+    tensor: int
+    sketch: list[float]
+
+
+@_kind("group")
+class Hyperparameters(NamedTuple):
+    """A parameter group's values, from the next step on."""
+
+    group: int
+    values: dict[str, float]
+
+
+class UpdateDigests(NamedTuple):
+    tensor: int
+    group: int
+    gradient: int
+    result: int
+
+
+@_kind("step")
+class OptimizerStep(NamedTuple):
+    updates: list[list[int]]
+    """The fields of one `UpdateDigests` for each parameter."""
+
+
+@_kind("final")
+class FinalValues(NamedTuple):
+    digests: list[int]
+
+
+@_kind("fingerprint")
+class Fingerprint(NamedTuple):
+    """A digest of all parameters that the process's optimizers held, at its end."""
+
+    digest: str
+    finite: bool
+
+
+@_kind("cut")
+class StoppedAtBudget(NamedTuple):
+    pass
