@@ -27,14 +27,8 @@ def test_a_crashing_pull_request_fails_the_job_and_is_summarised(tmp_path):
     git(origin, "switch", "-q", "main")
     target = commit(origin, {"LICENSE": "text"})
     git(origin, "merge", "-q", "--no-ff", "-m", "merge", "feature")
-    git(
-        tmp_path,
-        "clone",
-        "-q",
-        f"--depth={steps[0]['with']['fetch-depth']}",
-        origin.as_uri(),
-        clone,
-    )
+    git(tmp_path, "clone", "-q", origin.as_uri(), clone)
+    (tmp_path / "rlharness").symlink_to(sys.prefix)  # It stands for the step that installs us.
     env = {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -45,9 +39,9 @@ def test_a_crashing_pull_request_fails_the_job_and_is_summarised(tmp_path):
 
     codes = [
         subprocess.run(["bash", "-e", "-c", scripts[name]], cwd=clone, env=env).returncode
-        for name in ("Check", "Summarise")
+        for name in ("Summarise", "Check", "Summarise")
     ]
 
-    assert codes == [2, 0]
+    assert codes == [0, 2, 0]
     assert "out of cheese" in summary.read_text() and target[:7] in summary.read_text()
     assert list(clone.glob(steps[-1]["with"]["path"]))

@@ -14,8 +14,9 @@ from pathlib import Path
 
 # They differ from one terminal, test, batch job or CI job to the next.
 _VOLATILE = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|GPG_TTY|RLHARNESS_LINEAGE|TERM.*|TMUX.*"
-    r"|(PYTEST|GITHUB|RUNNER|ACTIONS|SSH|XDG|VSCODE|DBUS|ITERM|GNOME_TERMINAL|DASK)_.*"
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|TMPDIR|GPG_TTY|RLHARNESS_LINEAGE"
+    r"|TERM.*|TMUX.*|(PYTEST|GITHUB|RUNNER|ACTIONS|SSH|XDG|VSCODE"
+    r"|DBUS|ITERM|GNOME_TERMINAL|DASK)_.*"
 )
 _OWN_CODE = Path(__file__).parent.parent
 
