@@ -1,6 +1,9 @@
 import json
+import sys
+import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlharness
@@ -67,6 +70,22 @@ def test_an_unseeded_or_crashing_trainer_does_not_reproduce(project):
     )
     edit(project / "toy.py", 'if "raise" in config.fault:', "if True:")
     assert main(["reproduce", run.run_id]) == 2
+
+
+def test_a_trainer_runs_and_reproduces_in_an_environment_with_nothing_of_ours(
+    project, tmp_path_factory
+):
+    environment = tmp_path_factory.mktemp("environment")
+    venv.create(environment, symlinks=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    for installed in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / installed.name).symlink_to(installed)
+    (run,) = rlharness.run("toy.toml", python=environment).runs
+    assert run.history.provenance.packages == {"numpy": np.__version__}
+    assert rlharness.reproduce(run.run_id).differences == ()
+    here = rlharness.reproduce(run.run_id, python=sys.executable)
+    assert here.identical
+    assert any(line.startswith("mlflow was absent") for line in here.differences)
 
 
 def test_what_cannot_be_reproduced_is_refused(project):

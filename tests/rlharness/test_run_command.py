@@ -78,6 +78,42 @@ def test_a_run_reproduces_after_the_working_tree_has_moved_on(project):
     assert (difference.env_steps, difference.recorded, difference.reproduced) == (20, -6, -9)
 
 
+SB3_SCRIPT = """\
+import sys
+import gymnasium
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.logger import configure
+seed, evaluate_every = map(int, sys.argv[1:])
+model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=seed)
+model.set_logger(configure(f"runs/{seed}-{evaluate_every}", ["tensorboard"]))
+env = gymnasium.make("CartPole-v1")
+env.reset(seed=0)
+model.learn(256, callback=EvalCallback(env, eval_freq=evaluate_every, n_eval_episodes=2))
+model.save(f"runs/model-{seed}-{evaluate_every}")
+"""
+
+
+def test_stable_baselines3_is_tracked_without_its_evaluation_and_reproduced(project):
+    commit(project, {"sb3.py": SB3_SCRIPT})
+    command = [sys.executable, "sb3.py", "{seed}", "{every}"]
+    often, never = (
+        rlharness.run(command=command, settings={"every": n}).runs[0] for n in (50, 999)
+    )
+    assert [(run.env_steps, run.optimizer_steps) for run in (often, never)] == [(256, 4)] * 2
+    assert returns(often) == returns(never)
+    assert often.fingerprint == never.fingerprint is not None
+    assert often.history.curves["eval/mean_reward"].env_steps.tolist() == [50, 100, 150, 200, 250]
+
+    def outputs():
+        return {path: path.stat().st_mtime_ns for path in (project / "runs").rglob("*")}
+
+    before = outputs()
+    again = rlharness.reproduce(often.run_id)
+    assert (again.identical, again.fingerprint, again.differences) == (True, often.fingerprint, ())
+    assert outputs() == before
+
+
 def test_a_run_with_nothing_to_compare_does_not_reproduce(project):
     (result,) = rlharness.run(command=[sys.executable, "-c", "pass"]).runs
     with pytest.raises(rlharness.UsageError, match="neither a fingerprint nor a metric"):

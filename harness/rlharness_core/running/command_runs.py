@@ -14,7 +14,7 @@ import numpy as np
 from rlharness_core.experiments.command import Command
 from rlharness_core.launching.command import fill
 from rlharness_core.launching.probed_run import OUTPUT_FILE, POLL_SECONDS, Launch, ProbedRun
-from rlharness_core.launching.training_record import TrainingRecord, read_training
+from rlharness_core.launching.training_record import TrainingRecord, env_steps_so_far, read_training
 from rlharness_core.launching.watchdog import remove_folder, scratch_folder
 from rlharness_core.logs.groups import read_run
 from rlharness_core.probe.machine import describe_platform
@@ -24,7 +24,7 @@ from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory, 
 from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.running.loaded_modules import belongs_to, source_of
-from rlharness_core.running.training import JobProgress
+from rlharness_core.running.training import DIVERGED, JobProgress
 from rlharness_core.running.used_files import pack_inputs
 from rlharness_core.running.worker import Channel
 from rlharness_core.sources.files import code_files, walk
@@ -35,8 +35,6 @@ MAX_OUTPUT_BYTES = 5_000_000
 MAX_RETURNED_BYTES = 200_000_000
 """Of the files that a run on a cluster leaves under `{out}`, this much is brought back."""
 _PROGRESS_EVERY_SECONDS = 1.0
-_MAX_PROGRESS_SHARE = 0.01
-"""Reading the probe's records for the progress bar may take this much of the time."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ class _CommandRun:
             self._outcome(run, record, self._wrong_code(used)),
             cpu_seconds=cpu_seconds,
             optimizer_steps=record.optimizer_steps,
-            platform={**describe_platform(), **record.platform},
+            platform={**describe_platform(), "python": record.python_version, **record.platform},
             packages=installed_packages(record.import_path),
             sources={source.file: source for source in sources},
             written=[os.path.relpath(path, tree) for path in self._written_in_tree(record)],
@@ -121,10 +119,8 @@ class _CommandRun:
         while not run.finished(self._job.command.timeout_seconds):
             time.sleep(POLL_SECONDS)
             if time.monotonic() >= due:
-                began = time.thread_time()
-                self._channel.send(JobProgress(read_training(run.folder).env_steps))
-                pause = (time.thread_time() - began) / _MAX_PROGRESS_SHARE
-                due = time.monotonic() + max(pause, _PROGRESS_EVERY_SECONDS)
+                self._channel.send(JobProgress(env_steps_so_far(run.folder)))
+                due = time.monotonic() + _PROGRESS_EVERY_SECONDS
 
     def _wrong_code(self, used: Iterable[str]) -> str | None:
         """Why these files are not the code that the run is recorded with, if they are not."""
@@ -158,7 +154,7 @@ class _CommandRun:
         snapshot = Snapshot(self._seed, logged.status, env_steps, pack_curves(curves))
         if not problem:
             if record.diverged:
-                snapshot = replace(snapshot, status="diverged")
+                snapshot = replace(snapshot, status="diverged", error=DIVERGED)
             return replace(snapshot, fingerprint=record.fingerprint)
         error_line = ": ".join([f"the command {problem}", *output.splitlines()[-1:]])
         if record.optimizer_steps and _blames_nan(problem, output):

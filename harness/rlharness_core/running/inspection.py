@@ -51,7 +51,8 @@ def inspect(channel: Channel, job: Job, python: str | None) -> Inspection:
         inspection = _inspect_command(job, python)
     else:
         inspection = _inspect_experiment(channel, job)
-    return replace(inspection, machine_key=input_key(sys.executable, inspection.platform["cpu"]))
+    hardware = [inspection.platform.get(part) for part in ("cpu", "gpu", "gpu_driver")]
+    return replace(inspection, machine_key=input_key(sys.executable, hardware))
 
 
 def _inspect_command(command: Command, python: str | None) -> Inspection:

@@ -18,6 +18,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rlharness_core.probe.determinism import pin_algorithms
+from rlharness_core.probe.imports import after_import
+from rlharness_core.probe.machine import describe_gpus
 from rlharness_core.running.loaded_modules import refuse_leaks
 from rlharness_core.running.used_files import OpenedFiles
 from rlharness_core.sources.bundle import CodeBundle
@@ -104,6 +107,9 @@ def _set_up(connection: Connection, spec: WorkerSpec, parent_path: list[str]) ->
     os.chdir(tree / spec.code.folder if spec.code else spec.working_folder)
     folders = folders if spec.imports_project else []
     sys.path[:] = dict.fromkeys([*folders, *parent_path, *filter(None, sys.path)])
+    # On a CPU, torch's deterministic kernels are the serial ones, which one thread uses anyway.
+    if describe_gpus():
+        after_import("torch", pin_algorithms)
     return Channel(connection, tree, spec)
 
 

@@ -221,6 +221,18 @@ def test_a_module_from_the_working_tree_fails_a_bundles_job(runner, project, tmp
     assert f"odd was loaded from {project / 'odd.py'}" in message
 
 
+def test_with_a_gpu_it_is_recorded_and_torch_is_deterministic(project, tmp_path, monkeypatch):
+    """A script stands in for nvidia-smi."""
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA H100 80GB HBM3, 550.54.15'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    question = "__import__('torch').are_deterministic_algorithms_enabled()"
+    with Runner(None, jobs=1, start=project) as runner:
+        platform = runner.submit(toy()).result()[0].history.provenance.platform
+        assert runner.submit_call(eval, question, {}).result()
+    assert (platform["gpu"], platform["gpu_driver"]) == ("NVIDIA H100 80GB HBM3", "550.54.15")
+
+
 def test_another_interpreter_needs_no_rlharness(runner, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
