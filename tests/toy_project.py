@@ -118,3 +118,12 @@ def kill_tree(process):
         kill_family(process.pid)
     process.kill()
     process.wait()
+
+
+def has_its_policy(run):
+    """Whether the store has, byte for byte, the files that a `LargeToy` exports."""
+    folder = Path(run.policy)
+    weight = float((folder / "inner" / "weight.txt").read_text())
+    ballast = toy_trainer.LargeToy(toy_trainer.ToyConfig(), run.seed).ballast
+    files = [(folder / name).read_bytes() for name in ("ballast", "empty")]
+    return files == [ballast, b""] and 3 * weight == run.history.curves["episode_return"].values[-1]

@@ -125,3 +125,26 @@ class ToyGroup:
 
     def load_state_dict(self, seed_index, state):
         self.toys[seed_index].load_state_dict(state)
+
+
+class LargeToy(Toy):
+    """Its state is too large for the driver's memory, and it exports its policy."""
+
+    BALLAST_BYTES = 13 * 2**20
+
+    def __init__(self, config, seed):
+        super().__init__(config, seed)
+        self.ballast = random.Random(seed).randbytes(self.BALLAST_BYTES)
+
+    def state_dict(self):
+        return {**super().state_dict(), "ballast": self.ballast}
+
+    def load_state_dict(self, state):
+        assert state["ballast"] == self.ballast
+        super().load_state_dict(state)
+
+    def export_policy(self, folder):
+        (folder / "inner").mkdir()
+        (folder / "inner" / "weight.txt").write_text(repr(self.weight))
+        (folder / "ballast").write_bytes(self.ballast)
+        (folder / "empty").touch()

@@ -10,6 +10,7 @@ from rlharness_reports.learning_section import badge, differences_table, learnin
 from rlharness_reports.numbers import numbers_table
 from rlharness_reports.origins import differences_section
 from rlharness_reports.page import Block, Bullets, Code, Heading, Mono, Page, Text, Verdict
+from rlharness_reports.samples_section import samples_section
 from rlharness_reports.tasks_section import paper_tables
 from rlharness_reports.wording import prose, sentence
 
@@ -45,7 +46,11 @@ def comparison_page(
         blocks.append(Text(prose(comparisons[0].advice)))
     blocks += [Code(comparison.output) for comparison in comparisons if comparison.output]
     learning, numbers = learning_section(comparisons, tasks, across)
-    blocks += [*learning, *differences_section([base, *candidates])]
+    blocks += [
+        *learning,
+        *samples_section([base, *candidates]),
+        *differences_section([base, *candidates]),
+    ]
     if command:
         blocks += [Heading("Repeat it"), Code(command, "sh")]
     verdict = _verdict(comparisons)

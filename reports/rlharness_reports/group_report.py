@@ -34,6 +34,7 @@ from rlharness_reports.page import (
     Verdict,
     folded_if_long,
 )
+from rlharness_reports.samples_section import samples_section
 from rlharness_reports.series import broke, curve_numbers, panels, series_of
 
 _STATUS_WORDS = {
@@ -75,6 +76,7 @@ def group_page(
     if any(series.values()) and len(series) <= MOST_DRAWN_ENVS:
         blocks.append(Heading("Learning"))
         blocks += [curve_figure(e, metric, own, headline=True) for e, own in series.items() if own]
+    blocks += samples_section([group])
     blocks += _runs(groups, tasks, metric)
     if metric:
         metric_blocks, metric_numbers = metrics_section(by_env, metric, tasks)

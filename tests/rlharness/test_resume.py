@@ -10,6 +10,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,7 @@ from tests.toy_project import (
     as_by_hand,
     free_port,
     has_ended,
+    has_its_policy,
     is_listening,
     kill_tree,
     started,
@@ -38,6 +40,7 @@ from tests.toy_project import (
     wait_until,
     write_project,
 )
+from tests.toy_trainer import LargeToy
 
 
 @pytest.fixture
@@ -103,6 +106,29 @@ def test_a_stopped_run_goes_on_exactly(project, brake, how):
     if how == "kill -9":
         plain = rlharness.run("toy.toml", seeds="0-1", settings=brake.settings, jobs=1).runs[0]
         assert points_in_mlflow(client, resumed[0].run_id) == points_in_mlflow(client, plain.run_id)
+
+
+def test_a_large_checkpoint_survives_a_kill_and_never_enters_the_drivers_memory(project, brake):
+    words = ("run", "toy.toml", "--set=trainer=toy:LargeToy", *brake.flags)
+    with started(project, *words) as driver:
+        wait_until(lambda: list(project.glob(".rlharness/outbox/*/*/*.snapshot")))
+        kill_tree(driver)
+    (stopped,) = rlharness.list_runs("toy")
+    assert (stopped.status, stopped.env_steps > 0) == ("interrupted", True)
+    brake.release()
+
+    tracemalloc.start()
+    try:
+        (run,) = rlharness.resume("toy").runs
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert peak_bytes < LargeToy.BALLAST_BYTES < Path(run.checkpoint).stat().st_size
+    assert undisturbed([run])
+    assert has_its_policy(run)
+    assert rlharness.resume("toy").runs[0].policy == run.policy
+    assert not list(project.glob(".rlharness/outbox/**/*.files"))
 
 
 def test_resume_uses_the_recorded_code_and_the_checkpoint(project, brake, capfd):

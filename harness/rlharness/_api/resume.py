@@ -10,7 +10,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
-from rlharness_core.records.snapshot import COMPLETE, Snapshot, checkpoint_file_name, read_snapshot
+from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.progress import TrainingProgress
 from rlharness_core.running.recorded import (
@@ -104,7 +104,7 @@ def _batches(store: Store, runs: list[StoredRun]) -> list[_Batch]:
             batches[submission] = (manifest_of(store, run), [])
         snapshot = read_snapshot(store.file_reader(run)) or Snapshot(run.seed or 0)
         if run.status not in COMPLETE:
-            snapshot = snapshot if snapshot.checkpoint else Snapshot(snapshot.seed)
+            snapshot = snapshot if snapshot.checkpoint_name else Snapshot(snapshot.seed)
             snapshot = replace(snapshot, status="running", error=None, traceback="")
         batches[submission][1].append((run, snapshot))
     return list(batches.values())
@@ -113,8 +113,7 @@ def _batches(store: Store, runs: list[StoredRun]) -> list[_Batch]:
 def _stored_result(
     store: Store, manifest: Manifest, run: StoredRun, snapshot: Snapshot
 ) -> RunResult:
-    checkpoint = store.file_location(run.run_id, checkpoint_file_name(snapshot.checkpoint))
-    result = run_result(run.run_id, manifest, snapshot, checkpoint if snapshot.checkpoint else None)
+    result = run_result(run.run_id, manifest, snapshot, store.file_location)
     return replace(result, out=files_in(store.out_folder(run.run_id)))
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rlharness._api.run import Runs
 
 _TABLE_KEYS = ("seed", "status", "env_steps", "eval_return", "fingerprint", "run_id")
-_JSON_KEYS = (*_TABLE_KEYS, "error", "checkpoint", "cpu_seconds", "out", "reused")
+_JSON_KEYS = (*_TABLE_KEYS, "error", "checkpoint", "policy", "cpu_seconds", "out", "reused")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -112,4 +112,5 @@ def _results(result: "Runs") -> list[str]:
     ]
     out = next((run.out for run in result.runs if run.out), None)
     kept = [f"the files under {{out}} are in {Path(out).parent}/RUN_ID"] if out else []
-    return [summary, *table_lines(rows, "  "), *errors, *kept]
+    policies = [f"the policy of seed {r.seed} is in {r.policy}" for r in result.runs if r.policy]
+    return [summary, *table_lines(rows, "  "), *errors, *kept, *policies]

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.format_version import check_stamp, stamp
+from rlharness_core.records.text_samples import TextSamples
 
 HISTORY_VERSION = 1
 
@@ -68,6 +69,7 @@ class RunHistory:
     run_id: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     provenance: Provenance = field(default_factory=Provenance)
+    samples: Sequence[TextSamples] = ()
     variant: str | None = None
     """The agent or setting, where a file or folder of logs holds several."""
     source: str | None = None

@@ -1,6 +1,6 @@
 """What a runner gives back for each seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rlharness_core.records.histories import RunHistory, RunStatus, unpack_curves
@@ -41,11 +41,21 @@ class RunResult:
     """The folder that stood for a command's `{out}`, if it left files there."""
     reused: bool = False
     """Whether it had finished before, and was not trained again."""
+    policy: str | None = None
+    """The path or URI of the folder that the trainer's `export_policy` wrote, once it is stored."""
 
 
 def run_result(
-    run_id: str, manifest: Manifest, snapshot: Snapshot, checkpoint: str | None = None
+    run_id: str,
+    manifest: Manifest,
+    snapshot: Snapshot,
+    locate: Callable[[str, str], str] | None = None,
 ) -> RunResult:
+    """`locate` gives the place of a run's file by its id and name, if the run is in the store."""
+
+    def place(name: str | None) -> str | None:
+        return locate(run_id, name) if locate and name else None
+
     manifest = manifest.completed_by(snapshot)
     history = RunHistory(
         label=f"{manifest.group} seed {snapshot.seed}",
@@ -56,6 +66,7 @@ def run_result(
         run_id=run_id or None,
         config=manifest.config,
         provenance=manifest.provenance(snapshot.platform),
+        samples=snapshot.samples,
     )
     return RunResult(
         run_id=run_id,
@@ -68,7 +79,8 @@ def run_result(
         cpu_seconds=snapshot.cpu_seconds,
         history=history,
         optimizer_steps=snapshot.optimizer_steps or None,
-        checkpoint=checkpoint,
+        checkpoint=place(snapshot.checkpoint_name),
+        policy=place(snapshot.policy_name),
         resumed_inexactly=snapshot.resumed_inexactly,
         traceback=snapshot.traceback,
         sources={module: source[0] for module, source in manifest.sources.items()},

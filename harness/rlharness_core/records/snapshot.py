@@ -5,13 +5,21 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import RunStatus
+from rlharness_core.records.text_samples import (
+    SAMPLES_FILE,
+    TextSamples,
+    pack_samples,
+    unpack_samples,
+)
 
 OUTCOME_VERSION = 2
 OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
 TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 OUTPUT_FILE, INPUTS_FILE = "output.txt", "inputs.json.gz"
+POLICY_FOLDER = "policy"
 COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
 """The statuses of a run that has come to its own end."""
 
@@ -29,6 +37,11 @@ class Snapshot:
     history: bytes = field(default=b"", repr=False)
     """Every point so far, from `pack_curves`."""
     checkpoint: bytes = field(default=b"", repr=False)
+    """Empty where there is none, and where it is among the `large_files`."""
+    large_files: Sequence[str] = ()
+    """The names of the artifacts that never enter memory: a large checkpoint, and the policy."""
+    file_set: FileSet | None = None
+    """Where the `large_files` are on this machine, unless they are only in the store."""
     checkpoint_env_steps: int = 0
     """Behind `env_steps` only after a failure."""
     resumed_inexactly: bool = False
@@ -43,6 +56,7 @@ class Snapshot:
     """The machine that trained it, which on a cluster may not be the one that validated it."""
     inputs: bytes = field(default=b"", repr=False)
     """The files that it used, from `pack_inputs`. Without them a run is never reused."""
+    samples: Sequence[TextSamples] = field(default=(), repr=False)
     # What follows is known of a command only once it has run.
     packages: Mapping[str, str] = field(default_factory=dict, repr=False)
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
@@ -52,10 +66,25 @@ class Snapshot:
     output: bytes = field(default=b"", repr=False)
     """The end of what it printed."""
 
+    @property
+    def checkpoint_name(self) -> str | None:
+        """The checkpoint's name among the run's artifacts, if there is a checkpoint."""
+        if self.checkpoint:
+            return checkpoint_file_name(self.checkpoint)
+        return next((name for name in (TORCH_FILE, JSON_FILE) if name in self.large_files), None)
+
+    @property
+    def policy_name(self) -> str | None:
+        """The same for the folder of the exported policy."""
+        exported = any(name.startswith(f"{POLICY_FOLDER}/") for name in self.large_files)
+        return POLICY_FOLDER if exported else None
+
     def files(self) -> dict[str, bytes]:
-        """This snapshot as a run's artifacts."""
+        """This snapshot as a run's artifacts, apart from the `large_files`."""
         outcome = {**stamp("outcome", OUTCOME_VERSION), **dataclasses.asdict(self)}
+        del outcome["file_set"], outcome["samples"]
         files = {
+            SAMPLES_FILE: pack_samples(self.samples),
             HISTORY_FILE: outcome.pop("history"),
             checkpoint_file_name(self.checkpoint): outcome.pop("checkpoint"),
             OUTPUT_FILE: outcome.pop("output"),
@@ -78,8 +107,19 @@ def read_snapshot(
     outcome = json.loads(data)
     check_stamp(outcome, "outcome", OUTCOME_VERSION)
     del outcome["format"], outcome["version"]
-    checkpoint = (read(TORCH_FILE) or read(JSON_FILE) or b"") if with_checkpoint else b""
+    outcome["large_files"] = tuple(outcome.get("large_files", ()))
+    is_small = not {TORCH_FILE, JSON_FILE}.intersection(outcome["large_files"])
+    checkpoint = (
+        (read(TORCH_FILE) or read(JSON_FILE) or b"") if with_checkpoint and is_small else b""
+    )
     inputs = (read(INPUTS_FILE) or b"") if with_checkpoint else b""
     output = (read(OUTPUT_FILE) or b"") if with_checkpoint else b""
     history = read(HISTORY_FILE) or b""
-    return Snapshot(**outcome, history=history, checkpoint=checkpoint, inputs=inputs, output=output)
+    return Snapshot(
+        **outcome,
+        history=history,
+        checkpoint=checkpoint,
+        inputs=inputs,
+        output=output,
+        samples=unpack_samples(read(SAMPLES_FILE)),
+    )

@@ -12,38 +12,67 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.file_set import MAX_BYTES_IN_MEMORY
 from rlharness_core.records.format_version import check_stamp, stamp
-from rlharness_core.records.snapshot import JSON_FILE, checkpoint_file_name
+from rlharness_core.records.snapshot import JSON_FILE, TORCH_FILE, checkpoint_file_name
 
 CHECKPOINT_VERSION = 1
 _TAG = "__rlharness__"
 
 
+def is_large(state: Mapping[str, Any]) -> bool:
+    """Whether a `state_dict` should be saved with `write_checkpoint`."""
+    sizes = (len(x) if isinstance(x, bytes) else getattr(x, "nbytes", 0) for x in _leaves(state))
+    return sum(sizes) > MAX_BYTES_IN_MEMORY
+
+
 def dump_checkpoint(state: Mapping[str, Any]) -> bytes:
     """Encode a `state_dict`. An entry that is not data is a `TypeError` that names it."""
-    has_tensors = any(_is_tensor(leaf) for leaf in _leaves(state))
-    stored = {**stamp("checkpoint", CHECKPOINT_VERSION), "state": _encode(state, "state_dict()")}
-    if not has_tensors:
-        return json.dumps(stored).encode()
     buffer = io.BytesIO()
-    sys.modules["torch"].save(stored, buffer)
+    _write(state, buffer)
     return buffer.getvalue()
 
 
-def load_checkpoint(checkpoint: bytes) -> dict[str, Any]:
-    """The inverse of `dump_checkpoint`."""
-    try:
-        if checkpoint_file_name(checkpoint) == JSON_FILE:
-            stored = json.loads(checkpoint)
-        else:
-            import torch
+def write_checkpoint(state: Mapping[str, Any], folder: Path) -> None:
+    """The same encoding, as a file in the folder."""
+    with (folder / (TORCH_FILE if _has_tensors(state) else JSON_FILE)).open("wb") as stream:
+        _write(state, stream)
 
-            stored = torch.load(io.BytesIO(checkpoint), weights_only=True)
+
+def _write(state: Mapping[str, Any], stream: BinaryIO) -> None:
+    stored = {**stamp("checkpoint", CHECKPOINT_VERSION), "state": _encode(state, "state_dict()")}
+    if _has_tensors(state):
+        sys.modules["torch"].save(stored, stream)
+    else:
+        stream.write(json.dumps(stored).encode())
+
+
+def _has_tensors(state: Mapping[str, Any]) -> bool:
+    return any(map(_is_tensor, _leaves(state)))
+
+
+def load_checkpoint(checkpoint: bytes | Path) -> dict[str, Any]:
+    """The inverse of `dump_checkpoint` and of `write_checkpoint`."""
+    try:
+        with (
+            checkpoint.open("rb")
+            if isinstance(checkpoint, Path)
+            else io.BytesIO(checkpoint) as stream
+        ):
+            name = checkpoint_file_name(stream.read(1))
+            stream.seek(0)
+            if name == JSON_FILE:
+                stored = json.load(stream)
+            else:
+                import torch
+
+                stored = torch.load(stream, weights_only=True)
     except Exception as error:
         raise UsageError(
             f"the checkpoint is damaged or holds more than data ({type(error).__name__}); "

@@ -2,7 +2,7 @@
 
 A Dask task only relays: the call runs in a worker process of ours beside the Dask worker, as it
 would locally. Its code arrives in the task and its events return through a queue, so the machines
-need no common disk.
+need no common disk. Large files go through queues in pieces, in both directions.
 """
 
 import contextlib
@@ -13,11 +13,14 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.running.capacity import USABLE_MEMORY, Capacity
+from rlharness_core.running.file_transfer import Outgoing, is_piece, read_message, write_piece
 from rlharness_core.running.processes import (
     ClusterLostError,
     ProcessPool,
@@ -38,6 +41,8 @@ POLL_SECONDS = 0.25
 CAPACITY_EVERY_SECONDS = 2.0
 _ASK_SCHEDULER_EVERY_SECONDS = 2.0
 _UNLIMITED_BYTES = 2**50
+_QUEUE_LENGTH = 8
+"""A sender waits once a queue is this long, which bounds the memory that a large file takes."""
 
 _pool = ProcessPool()
 """On each Dask worker, the processes that stay warm between its tasks."""
@@ -87,7 +92,10 @@ class ClusterWorkers:
     ) -> Any:
         name = f"rlharness-{uuid.uuid4().hex}"
         try:
-            kind, content = self._follow(name, pickle.dumps((spec, call)), on_event, stopping)
+            with scratch_folder("received-") as folder:
+                kind, content = self._follow(
+                    name, Outgoing((spec, call)), folder, on_event, stopping
+                )
         except StoppedError:
             raise
         except Exception as error:
@@ -108,20 +116,33 @@ class ClusterWorkers:
         )
 
     def _follow(
-        self, name: str, work: bytes, on_event: Callable[[Any], None], stopping: Callable[[], bool]
+        self,
+        name: str,
+        work: Outgoing,
+        folder: Path,
+        on_event: Callable[[Any], None],
+        stopping: Callable[[], bool],
     ) -> tuple[str, Any]:
         if self._client.status != "running":
             raise ConnectionError
-        events = distributed.Queue(name, client=self._client)
+        events, inputs = _queues(name, self._client)
+        pieces = work.pieces()
+        piece = next(pieces, None)
         started, stop = (distributed.Event(f"{name}-{what}", self._client) for what in _SIGNALS)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            task = self._client.submit(_relay, name, version("rlharness"), work, key=name)
+            task = self._client.submit(
+                _relay, name, version("rlharness"), work.pickled, bool(piece), key=name
+            )
         try:
             while True:
                 done = task.done()
-                for event in events.get(batch=True):
-                    on_event(pickle.loads(event))
+                received = events.get(batch=True)
+                for event in received:
+                    if is_piece(event):
+                        write_piece(event, folder)
+                    else:
+                        on_event(read_message(event, folder))
                 if done:
                     outcome: tuple[str, Any] = pickle.loads(task.result())
                     return outcome
@@ -130,11 +151,16 @@ class ClusterWorkers:
                     if self._closed or not started.is_set() or self._empty:
                         raise StoppedError("stopped")
                 with contextlib.suppress(TimeoutError):
-                    task.exception(timeout=POLL_SECONDS)
+                    if piece is not None:  # An empty piece tells the task that it has them all.
+                        inputs.put(piece, timeout=POLL_SECONDS)
+                        piece = next(pieces, b"") if piece else None
+                    elif not received:
+                        task.exception(timeout=POLL_SECONDS)
         finally:
             with contextlib.suppress(Exception):
                 task.release()
                 events.close()
+                inputs.close()
                 started.clear()
                 stop.clear()
 
@@ -148,15 +174,21 @@ class ClusterWorkers:
 _SIGNALS = ("started", "stop")
 
 
-def _relay(name: str, driver_version: str, work: bytes) -> bytes:
+def _queues(name: str, client: Any) -> tuple[Any, Any]:
+    """The queue of a task's events, and that of the pieces of its files."""
+    events, inputs = (distributed.Queue(one, client, _QUEUE_LENGTH) for one in (name, f"{name}-in"))
+    return events, inputs
+
+
+def _relay(name: str, driver_version: str, work: bytes, has_files: bool) -> bytes:
     """The Dask task. Its outcome is pickled, so that Dask logs no user's error as its own."""
     try:
-        return pickle.dumps(("result", _relayed_call(name, driver_version, work)))
+        return pickle.dumps(("result", _relayed_call(name, driver_version, work, has_files)))
     except Exception as error:
         return pickle.dumps(("error", error))
 
 
-def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
+def _relayed_call(name: str, driver_version: str, work: bytes, has_files: bool) -> Any:
     if version("rlharness") != driver_version:
         raise UsageError(
             f"a worker of the cluster has rlharness {version('rlharness')}, and this is "
@@ -168,7 +200,7 @@ def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
         # Dask is running a dead worker's task again, but only the driver has the last checkpoint.
         raise WorkerLostError("the Dask worker was lost")
     started.set()
-    events = distributed.Queue(name, client=client)
+    events, inputs = _queues(name, client)
     threads = client.nthreads([worker.address])[worker.address]
 
     asked_at, abandoned = time.monotonic(), False
@@ -181,11 +213,32 @@ def _relayed_call(name: str, driver_version: str, work: bytes) -> Any:
             abandoned = name not in client.processing([worker.address]).get(worker.address, ())
         return abandoned or bool(stop.is_set())
 
-    spec, call = pickle.loads(work)
+    def patiently(operation: Callable[..., Any], *arguments: Any) -> Any:
+        """Wait for a queue for as long as there is a driver at its other end."""
+        while True:
+            try:
+                return operation(*arguments, timeout=_ASK_SCHEDULER_EVERY_SECONDS)
+            except TimeoutError:
+                if stopping() and abandoned:
+                    raise StoppedError("stopped") from None
+
+    def send(event: Any) -> None:
+        outgoing = Outgoing(event)
+        for piece in outgoing.pieces():
+            patiently(events.put, piece)
+        patiently(events.put, outgoing.pickled)
+        for files in outgoing.file_sets:
+            files.remove()
+
     try:
-        return _pool.call(spec, call, lambda e: events.put(pickle.dumps(e)), stopping, threads + 1)
+        with scratch_folder("received-") as folder:
+            while has_files and (piece := patiently(inputs.get)):
+                write_piece(piece, folder)
+            spec, call = read_message(work, folder)
+            return _pool.call(spec, call, send, stopping, threads + 1)
     finally:
         events.close()
+        inputs.close()
 
 
 def _end_idle_processes() -> None:

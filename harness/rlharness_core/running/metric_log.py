@@ -14,7 +14,7 @@ class MetricLog:
 
     def __init__(self, start: Snapshot | None = None) -> None:
         self._points: dict[str, tuple[array[int], array[float]]] = {}
-        if start is None or not start.checkpoint:
+        if start is None or not start.checkpoint_name:
             return
         for name, curve in unpack_curves(start.history).items():
             kept = curve.env_steps <= start.checkpoint_env_steps

@@ -58,7 +58,7 @@ def choose(earlier: list[EarlierRun], holding: list[bool]) -> dict[int, EarlierR
     for each, holds in zip(earlier, holding, strict=True):
         seed, holds = each.snapshot.seed, holds and not each.snapshot.resumed_inexactly
         if each.run.status not in COMPLETE:
-            goes_on = holds and each.run.status == "interrupted" and each.snapshot.checkpoint
+            goes_on = holds and each.run.status == "interrupted" and each.snapshot.checkpoint_name
             start = replace(each.snapshot, status="running") if goes_on else Snapshot(seed)
             each = each._replace(snapshot=start)
         elif not holds:

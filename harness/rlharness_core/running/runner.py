@@ -183,16 +183,19 @@ class Runner:
         own = {seed: each for seed, each in chosen.items() if each.is_own}
         stored = {seed for seed, each in own.items() if each.snapshot.status in COMPLETE}
         run_ids = {seed: each.run.run_id for seed, each in own.items()}
+        starts = {seed: each.snapshot for seed, each in chosen.items()}
         if recorder:
             recorder.take_over([own[seed].run for seed in own.keys() - stored], manifest)
             if new := [seed for seed in manifest.seeds if seed not in own]:
                 registered = recorder.register(replace(manifest, seeds=new))
                 run_ids |= zip(new, registered, strict=True)
+            for seed in chosen.keys() - stored:
+                starts[seed] = recorder.fetch_files(chosen[seed].run.run_id, starts[seed])
         describe_reuse(manifest.label, chosen)
         return replace(
             work,
             run_ids=[run_ids.get(seed, "") for seed in manifest.seeds],
-            starts=[chosen[s].snapshot if s in chosen else Snapshot(s) for s in manifest.seeds],
+            starts=[starts.get(seed, Snapshot(seed)) for seed in manifest.seeds],
             stored_seeds=stored,
         )
 
@@ -222,16 +225,17 @@ class Runner:
         listeners = Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
+            run_ids, snapshots = [run.run_id for run in stored], list(starts)
             if recorder := self._open_recorder():
+                snapshots = list(map(recorder.fetch_files, run_ids, starts))
                 recorder.take_over(stored, manifest)
-            run_ids = [run.run_id for run in stored]
-            from_the_start = not any(start.checkpoint for start in starts)
+            from_the_start = not any(start.checkpoint_name for start in starts)
             same_key = manifest.reuse_key == self._reuse_key(manifest, spec, inspection)
             work = PendingSeeds(
                 manifest,
                 spec,
                 run_ids,
-                starts,
+                snapshots,
                 inspection,
                 listeners,
                 recorded_ns=self._first_job_ns(),

@@ -15,7 +15,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
-from rlharness_core.records.snapshot import COMPLETE, Snapshot, checkpoint_file_name
+from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.records.text import listed
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
 from rlharness_core.running.command_runs import CommandJob, OutFiles, run_command
@@ -158,7 +158,17 @@ class Submission:
         self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
         for snapshot in report.snapshots:
             self._losses[snapshot.seed] = 0
+            snapshot = self._with_files_taken(snapshot)
             self._accept(snapshot if self._work.reusable else replace(snapshot, inputs=b""))
+
+    def _with_files_taken(self, snapshot: Snapshot) -> Snapshot:
+        """A run that is not recorded keeps no large files, so it starts over on a lost worker."""
+        if snapshot.file_set is None:
+            return snapshot
+        if self._recorder:
+            return self._recorder.take_files(snapshot)
+        snapshot.file_set.remove()
+        return replace(snapshot, large_files=(), file_set=None)
 
     def _accept(self, snapshot: Snapshot) -> None:
         seed = snapshot.seed
@@ -193,10 +203,8 @@ class Submission:
             stored = recorder.send(run_id, snapshot)
         if ended is None:
             return
-        checkpoint = None
-        if recorder and stored and ended.checkpoint:
-            checkpoint = recorder.location(run_id, checkpoint_file_name(ended.checkpoint))
-        result = run_result(run_id, self._work.manifest, ended, checkpoint)
+        locate = recorder.location if recorder and stored else None
+        result = run_result(run_id, self._work.manifest, ended, locate)
         out = files_in(self._out_folder(seed))
         self._results[seed] = replace(result, out=out, reused=seed in self._reused)
         self._written_twice |= self._written.intersection(ended.written)

@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+import tempfile
 import time
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.configs import build_config, import_object, one_line
@@ -13,16 +15,19 @@ from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.protocol import TrainerGroup
 from rlharness_core.experiments.validation import close, has_environment
 from rlharness_core.probe.machine import describe_platform
+from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,
     EVAL_RETURN,
     RunStatus,
     pack_curves,
 )
-from rlharness_core.records.snapshot import COMPLETE, Snapshot
+from rlharness_core.records.snapshot import COMPLETE, POLICY_FOLDER, Snapshot
+from rlharness_core.records.text_samples import TextSamples
 from rlharness_core.running import checkpoints
 from rlharness_core.running.evaluation import (
     mean_returns,
+    text_samples,
 )
 from rlharness_core.running.loaded_modules import Source, refuse_edits
 from rlharness_core.running.metric_log import MetricLog
@@ -85,10 +90,10 @@ class _Training:
 
     def run(self) -> None:
         group = self._build()
-        if not self._starts[0].checkpoint and not has_environment(
-            self._trainer_class, self._config
-        ):
-            self._evaluate()
+        if not self._starts[0].checkpoint_name:
+            self._sample_text()
+            if not has_environment(self._trainer_class, self._config):
+                self._evaluate()
         checkpointed = reported = time.monotonic()
         interval = self._experiment.checkpoint_every_seconds
         updates = run_updates(group, self._config.total_env_steps)
@@ -132,9 +137,9 @@ class _Training:
         self.group = group
         refuse_edits(self._channel.tree, self._experiment.trainer, self._job.sources)
         for index, start in enumerate(self._starts):
-            if start.checkpoint:
-                group.load_state_dict(index, checkpoints.load_checkpoint(start.checkpoint))
-        restored = bool(self._starts[0].checkpoint)
+            if start.checkpoint_name:
+                group.load_state_dict(index, _saved_state(start))
+        restored = bool(self._starts[0].checkpoint_name)
         self._restored_inexactly = restored and not getattr(group, "exact_resume", True)
         if self._restored_inexactly and self._job.exact:
             close(group)
@@ -144,6 +149,7 @@ class _Training:
         if restored and self._env_steps != self._starts[0].checkpoint_env_steps:
             raise RuntimeError("load_state_dict() did not restore env_steps")
         self._live = {index: MetricLog(start) for index, start in enumerate(self._starts)}
+        self._samples = [list(start.samples if restored else ()) for start in self._starts]
         return group
 
     def _record(self, update: Update) -> None:
@@ -189,14 +195,30 @@ class _Training:
             log.add(self._env_steps, {EVAL_RETURN: means[index]})
         return means
 
+    def _sample_text(self) -> None:
+        for index in self._live if hasattr(self._trainer_class, "text_samples") else ():
+            self._samples[index].append(
+                TextSamples(self._env_steps, text_samples(self.group, index))
+            )
+
     def _finish(self) -> None:
         self._retire_diverged(list(self._live))
         means = self._evaluate()
+        self._sample_text()
         finished = {index: self._snapshot(index, "finished") for index in self._live}
         self._send([replace(finished[i], eval_return=means.get(i)) for i in finished])
 
     def _snapshot(self, index: int, status: RunStatus) -> Snapshot:
         state, start = self.group.state_dict(index), self._starts[index]
+        is_large = checkpoints.is_large(state)
+        exports = status == "finished" and hasattr(self._trainer_class, "export_policy")
+        files = FileSet.create(Path(tempfile.gettempdir())) if is_large or exports else None
+        if files and is_large:
+            checkpoints.write_checkpoint(state, files.folder)
+        if files and exports:
+            (files.folder / POLICY_FOLDER).mkdir()
+            self.group.export_policy(index, files.folder / POLICY_FOLDER)
+        large_files = tuple(files.paths()) if files else ()
         cpu_seconds = (time.process_time() - self._cpu_at_start) / len(self._starts)
         counted = self.group.optimizer_steps if isinstance(self.group, SingleSeedGroup) else 0
         return Snapshot(
@@ -204,7 +226,10 @@ class _Training:
             status=status,
             env_steps=self._env_steps,
             history=pack_curves(self._live[index].curves()),
-            checkpoint=checkpoints.dump_checkpoint(state),
+            checkpoint=b"" if is_large else checkpoints.dump_checkpoint(state),
+            large_files=large_files,
+            file_set=files if large_files else None,
+            samples=tuple(self._samples[index]),
             checkpoint_env_steps=self._env_steps,
             resumed_inexactly=start.resumed_inexactly or self._restored_inexactly,
             fingerprint=checkpoints.fingerprint(state) if status in COMPLETE else None,
@@ -215,3 +240,10 @@ class _Training:
 
     def _send(self, snapshots: Sequence[Snapshot]) -> None:
         self._channel.send(JobProgress(self._env_steps, tuple(snapshots)))
+
+
+def _saved_state(snapshot: Snapshot) -> dict[str, Any]:
+    if snapshot.checkpoint:
+        return checkpoints.load_checkpoint(snapshot.checkpoint)
+    assert snapshot.file_set and snapshot.checkpoint_name
+    return checkpoints.load_checkpoint(snapshot.file_set.folder / snapshot.checkpoint_name)

@@ -25,12 +25,11 @@ class Loaded(NamedTuple):
 def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
     """Every point of a run of ours that has ended. Of any other, the points that MLflow has."""
     refuse_newer(run)
-    manifest, curves, platform = None, None, None
+    manifest, curves, snapshot = None, None, None
     if run.kind != FOREIGN:
         read = file_reader(tracker, run.run_id)
         manifest = read_manifest(read)
         snapshot = read_snapshot(read, with_checkpoint=False)
-        platform = snapshot.platform if snapshot else None
         if run.status != "running":
             curves = unpack_curves(snapshot.history if snapshot else read(HISTORY_FILE) or b"")
     manifest = manifest or Manifest(run.group, run.params)
@@ -43,7 +42,8 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
         variant=run.variant,
         run_id=run.run_id,
         config=manifest.config,
-        provenance=manifest.provenance(platform),
+        provenance=manifest.provenance(snapshot.platform if snapshot else None),
+        samples=snapshot.samples if snapshot else (),
     )
     return Loaded(history, manifest)
 

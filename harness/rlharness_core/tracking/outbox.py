@@ -16,6 +16,8 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from rlharness_core.records.file_set import FileSet
+
 _LOCK_FILE, _RESCUE_FILE = "lock", "rescue"
 
 
@@ -52,9 +54,7 @@ class Outbox:
         try:
             _write_atomically(self.folder / name, files)
         except OSError:
-            rescue = self._folders()[0]
-            rescue.mkdir(mode=0o700, exist_ok=True)
-            _write_atomically(rescue / name, files)
+            _write_atomically(self._rescue_folder() / name, files)
         else:
             for rescue in self._folders()[:-1]:
                 (rescue / name).unlink(missing_ok=True)
@@ -66,6 +66,22 @@ class Outbox:
                 with zipfile.ZipFile(folder / name) as archive:
                     return {inner: archive.read(inner) for inner in archive.namelist()}
         return {}
+
+    def take(self, files: FileSet) -> FileSet:
+        """Move large files in. As in `put`, a full disk sends them to the temporary folder."""
+        try:
+            moved = files.moved_to(self.folder)
+        except OSError:
+            moved = files.moved_to(self._rescue_folder())
+        for path in moved.paths().values():
+            with path.open("rb") as stream:
+                os.fsync(stream.fileno())
+        return moved
+
+    def file_set(self, name: str) -> FileSet | None:
+        """The large files that were taken in under this folder name."""
+        found = (folder / name for folder in self._folders() if (folder / name).is_dir())
+        return next(map(FileSet, found), None)
 
     def location(self) -> str:
         """The folders that hold results, for the user to read."""
@@ -87,6 +103,11 @@ class Outbox:
         for folder in self._folders():
             shutil.rmtree(folder, ignore_errors=True)
         self.release()
+
+    def _rescue_folder(self) -> Path:
+        rescue = self._folders()[0]
+        rescue.mkdir(mode=0o700, exist_ok=True)
+        return rescue
 
     def _folders(self) -> list[Path]:
         """The rescue folder, whose copy is the newer where there is one, then this one."""

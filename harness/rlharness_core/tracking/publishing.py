@@ -12,6 +12,7 @@ from rlharness_core.tracking.outbox import Outbox
 from rlharness_core.tracking.tracker import Row, StoreRefusalError, Tracker, mlflow_key
 
 FileReader = Callable[[str], bytes | None]
+_FILE_SET_NAME = "file_set"
 
 
 @dataclass
@@ -31,6 +32,22 @@ def manifest_entry(manifest: Manifest) -> str:
 
 def snapshot_entry(run_id: str) -> str:
     return f"{run_id}.snapshot"
+
+
+def put_snapshot(outbox: Outbox, run_id: str, snapshot: Snapshot) -> None:
+    """Its large files must be in the outbox already, since the entry only names their folder."""
+    pointer = {_FILE_SET_NAME: snapshot.file_set.folder.name.encode()} if snapshot.file_set else {}
+    outbox.put(snapshot_entry(run_id), snapshot.files() | pointer)
+
+
+def _waiting_snapshot(outbox: Outbox, run_id: str) -> Snapshot | None:
+    files = outbox.get(snapshot_entry(run_id))
+    snapshot = read_snapshot(files.get)
+    if snapshot is None or _FILE_SET_NAME not in files:
+        return snapshot
+    if file_set := outbox.file_set(files[_FILE_SET_NAME].decode()):
+        return replace(snapshot, file_set=file_set)
+    return replace(snapshot, large_files=())  # The temporary folder has been emptied since.
 
 
 def file_reader(tracker: Tracker, run_id: str) -> FileReader:
@@ -95,7 +112,8 @@ def publish(tracker: Tracker, run: OpenRun, snapshot: Snapshot) -> None:
     """End a run. Its status changes last, so a run that shows an end has all of its files."""
     completed = run.manifest.completed_by(snapshot)
     manifest_files = {} if completed is run.manifest else completed.files()
-    tracker.upload(run.run_id, {**manifest_files, **snapshot.files()})
+    large_files = snapshot.file_set.paths() if snapshot.file_set else {}
+    tracker.upload(run.run_id, {**manifest_files, **large_files, **snapshot.files()})
     tags = {layout.STATUS: snapshot.status, layout.ENV_STEPS: str(snapshot.env_steps)}
     if snapshot.fingerprint:
         tags[layout.FINGERPRINT] = snapshot.fingerprint
@@ -131,7 +149,7 @@ def _settle_run(tracker: Tracker, outbox: Outbox, row: Row) -> None:
     if row.tags[layout.KIND] != layout.TRAINED:
         tracker.delete(row.run_id)  # Half of an import or a record, which its command will redo.
         return
-    snapshot = read_snapshot(outbox.get(snapshot_entry(row.run_id)).get)
+    snapshot = _waiting_snapshot(outbox, row.run_id)
     manifest = snapshot and read_manifest(file_reader(tracker, row.run_id))
     if snapshot and manifest:
         ended = (

@@ -5,9 +5,11 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import Snapshot
@@ -46,6 +48,7 @@ class Recorder:
         self._writing = threading.RLock()
         self._open: dict[str, OpenRun] = {}
         self._unsaved: dict[str, Snapshot] = {}
+        self._saved_files: dict[str, FileSet | None] = {}
         self._retry_at = 0.0
         self._noted: set[str] = set()
         self._closed = threading.Event()
@@ -88,10 +91,26 @@ class Recorder:
     def location(self, run_id: str, name: str) -> str:
         return self._store.file_location(run_id, name)
 
+    def take_files(self, snapshot: Snapshot) -> Snapshot:
+        """Move a worker's large files into the outbox, before the worker's folder can vanish."""
+        return replace(
+            snapshot, file_set=snapshot.file_set and self._outbox.take(snapshot.file_set)
+        )
+
+    def fetch_files(self, run_id: str, snapshot: Snapshot) -> Snapshot:
+        """Copy the large files of a stored run's snapshot into the outbox."""
+        if not snapshot.large_files:
+            return snapshot
+        files = FileSet.create(self._outbox.folder)
+        for name in snapshot.large_files:
+            self._tracker.download_to(run_id, name, files.folder)
+        return replace(snapshot, file_set=files)
+
     def save(self, run_id: str, snapshot: Snapshot) -> None:
         """Put a snapshot on disk. A full disk costs only this checkpoint: training goes on."""
         try:
-            self._outbox.put(snapshot_entry(run_id), snapshot.files())
+            publishing.put_snapshot(self._outbox, run_id, snapshot)
+            self._replace_files(run_id, snapshot.file_set)
             self._unsaved.pop(run_id, None)
         except OSError as error:
             self._unsaved[run_id] = snapshot
@@ -149,6 +168,13 @@ class Recorder:
         del self._open[run_id]
         self._unsaved.pop(run_id, None)
         self._outbox.discard(snapshot_entry(run_id))
+        self._replace_files(run_id, None)
+
+    def _replace_files(self, run_id: str, files: FileSet | None) -> None:
+        """Remove a run's earlier large files, now that the outbox no longer points to them."""
+        earlier, self._saved_files[run_id] = self._saved_files.get(run_id), files
+        if earlier and earlier != files:
+            earlier.remove()
 
     def _wait_for_space(self) -> None:
         deadline = time.monotonic() + WAIT_FOR_SPACE_SECONDS

@@ -270,7 +270,10 @@ class Tracker:
             for name, content in files.items():
                 folder, file_name = posixpath.split(name)
                 staged = Path(scratch, file_name)
-                staged.write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+                if isinstance(content, bytes):
+                    staged.write_bytes(content)
+                else:
+                    staged.symlink_to(content.absolute())
                 repository.log_artifact(str(staged), folder or None)
                 staged.unlink()
 
@@ -288,7 +291,11 @@ class Tracker:
 
     def download(self, run_id: str, name: str) -> bytes:
         with self._translated(), tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
-            return Path(self._files(run_id).download_artifacts(name, scratch)).read_bytes()
+            return self.download_to(run_id, name, Path(scratch)).read_bytes()
+
+    def download_to(self, run_id: str, name: str, folder: Path) -> Path:
+        with self._translated():
+            return Path(self._files(run_id).download_artifacts(name, str(folder)))
 
 
 def _now_ms() -> int:

@@ -22,6 +22,7 @@ from tests.toy_project import (
     as_by_hand,
     free_port,
     has_ended,
+    has_its_policy,
     is_listening,
     kill_tree,
     started,
@@ -98,6 +99,27 @@ def test_the_users_code_and_named_files_are_shipped(project, cluster):
             runner.resolve(toy(env="level.map", nonsense=1))
     assert "the toy broke" in failed.error
     assert [as_by_hand(run) for run in others] == [True] * 3
+
+
+def test_large_files_travel_to_and_from_the_cluster(project, cluster, tmp_path):
+    stop_at = tmp_path / "stop-at"
+    stop_at.write_text("30")
+    fault = f"assert self.env_steps != int(Path({str(stop_at)!r}).read_text())"
+    edit(
+        project / "toy.py",
+        "for _ in range(config.actor_",
+        f"{fault}\n        for _ in range(config.actor_",
+    )
+    experiment = toy(trainer="toy:LargeToy", checkpoint_every_seconds=0, total_env_steps=40)
+    with Runner(open_store(), cluster=cluster.fill()) as runner:
+        (failed,) = runner.submit(experiment, group="large").result()
+    assert failed.status == "failed"
+
+    stop_at.write_text("10")  # Now it can only end by going on from its checkpoint.
+    (run,) = rlharness.resume("large", cluster=cluster.fill()).runs
+
+    assert as_by_hand(run, total_env_steps=40)
+    assert has_its_policy(run)
 
 
 def test_ppo_has_the_same_fingerprints_on_the_cluster(project, cluster):
