@@ -9,10 +9,11 @@ With --whole N, it instead runs N small studies of a synthetic trainer from star
 import argparse
 import contextlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 import rlharness
 from rlharness_core.records.study_result import HeldOut, Trial
 from rlharness_studies.statistics import difference
+from rlharness_studies.tasks import common_scale, with_totals
 from rlharness_studies.winner import choose_finalists, judge
 
 Draw = Callable[[Generator, int], NDArray[np.float64]]
@@ -28,6 +30,7 @@ Draw = Callable[[Generator, int], NDArray[np.float64]]
 
 CELLS = [{"actor_epochs": a, "critic_epochs": c} for a, c in product((1, 2, 4, 8), repeat=2)]
 DEFAULT = CELLS.index({"actor_epochs": 4, "critic_epochs": 4})
+THREE_TASKS = {"small": 0.001, "usual": 1.0, "large": 1000.0}
 
 
 def normal(generator: Generator, seeds: int) -> NDArray[np.float64]:
@@ -85,15 +88,30 @@ UNEQUAL: dict[str, Draw] = {
 }
 
 
-def winner_rate(draw: Draw, studies: int, seeds: int, held_out_seeds: int) -> float:
+def winner_rate(
+    draw: Draw,
+    studies: int,
+    seeds: int,
+    held_out_seeds: int,
+    tasks: Mapping[str, float] | None = None,
+) -> float:
+    """`tasks` gives the factor on each task's scores, for a study over several."""
     generator, winners = np.random.default_rng(0), 0
+
+    def drawn(count: int) -> list[dict[str, Any]]:
+        """Each cell's scores, as keywords of a trial."""
+        if not tasks:
+            return [{"scores": tuple(row)} for row in draw(generator, count).tolist()]
+        rows = {task: (factor * draw(generator, count)).tolist() for task, factor in tasks.items()}
+        return [{"task_scores": {t: tuple(rows[t][n]) for t in tasks}} for n in range(len(CELLS))]
+
     for _ in range(studies):
-        searched, fresh = draw(generator, seeds).tolist(), draw(generator, held_out_seeds).tolist()
-        trials = [Trial(n, CELLS[n], "complete", tuple(row)) for n, row in enumerate(searched)]
-        finalists = choose_finalists(trials, CELLS[DEFAULT], 3, 1, by_front=False)
+        searched, fresh = drawn(seeds), drawn(held_out_seeds)
+        trials = [Trial(n, CELLS[n], "complete", **scores) for n, scores in enumerate(searched)]
+        finalists = choose_finalists(with_totals(trials), CELLS[DEFAULT], 3, 1, by_front=False)
         numbers = [DEFAULT, *(trial.number for trial in finalists)]
-        entries = [HeldOut(CELLS[n], scores=tuple(fresh[n])) for n in numbers]
-        winners += judge(entries, 1)[1] is not None
+        entries = [HeldOut(CELLS[n], **fresh[n]) for n in numbers]
+        winners += judge(with_totals(entries, common_scale([*trials, *entries])), 1)[1] is not None
     return winners / studies
 
 
@@ -162,10 +180,11 @@ def main() -> None:
         print(f"{whole_studies(arguments.whole)} of {arguments.whole} studies named a winner")
         return
     studies = arguments.studies
-    print("| scores | 3 fresh seeds | 16 | 32 | best cell, by the search's own seeds |")
-    print("|---|---|---|---|---|")
+    print("| scores | 3 fresh seeds | 16 | 32 | 16, three tasks | best cell, by its own seeds |")
+    print("|---|---|---|---|---|---|")
     for name, draw in {**EQUALLY_GOOD, **UNEQUAL}.items():
         rates = [winner_rate(draw, studies, 8, fresh) for fresh in (3, 16, 32)]
+        rates.append(winner_rate(draw, studies, 8, 16, THREE_TASKS))
         rates.append(naive_rate(draw, studies, 8))
         print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
 

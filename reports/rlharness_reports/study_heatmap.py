@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -73,7 +74,9 @@ def squares(result: StudyResult, keys: tuple[str, str]) -> list[Square]:
     return found
 
 
-def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figure]:
+def heatmap_figures(
+    result: StudyResult, keys: tuple[str, str], name: str = "heatmap"
+) -> Iterator[Figure]:
     """The means. Where the cells are too small to hold their uncertainty, a second map has it."""
     cells = squares(result, keys)
     rows, columns = (axis_values(result, key) for key in keys)
@@ -87,7 +90,7 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
     def draw_means(axes: Axes) -> None:
         reverse = "_r" if result.lower_is_better else ""
         image = _draw_map(axes, means, plots.COLOUR_MAP + reverse, keys, rows, columns)
-        plots.title(axes, f"{result.name}: {result.score_name}")
+        plots.title(axes, f"{result.name}: {result.total_name}")
         for cell in cells if with_text else ():
             red, green, blue, alpha = image.to_rgba(means)[cell.row, cell.column]
             dark = alpha and 0.3 * red + 0.6 * green + 0.1 * blue < 0.5
@@ -96,7 +99,7 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
                 "ha": "center",
                 "va": "center",
             }
-            size = min(10.5, 48 / max(len(rows), len(columns)))
+            size = matplotlib.rcParams["font.size"] * min(1, 4.6 / max(len(rows), len(columns)))
             axes.text(cell.column, cell.row, _cell_text(cell), fontsize=size, **style)
         entries = [*_mark_diagonal(axes, keys, rows, columns)]
         entries += _mark_held_out(axes, result, keys, rows, columns)
@@ -112,8 +115,10 @@ def heatmap_figures(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figu
     caption += " The best cell is partly luck: only the fresh seeds can confirm it."
     if len(result.space) > 2:
         caption += " A cell averages its trials, whatever their other keys; ± is for seeds alone."
-    description = f"Heatmap of {result.score_name} by {keys[0]} and {keys[1]}"
-    yield plots.figure("heatmap", description, draw_means, caption=caption, height_inches=4.4)
+    description = f"Heatmap of {result.total_name} by {keys[0]} and {keys[1]}"
+    yield plots.figure(
+        name, description, draw_means, caption=caption, height_inches=4.4, for_paper=True
+    )
     if not with_text and np.isfinite(half_widths).any():
         description = "The uncertainty of each cell of the heatmap"
         yield plots.figure("uncertainty", description, draw_half_widths, height_inches=4.4)

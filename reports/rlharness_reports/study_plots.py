@@ -1,6 +1,7 @@
 """A study's figures, other than the heatmap."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,9 +35,13 @@ def held_out_figure(result: StudyResult) -> Figure | None:
             marker, size = ("*", 14) if entry == result.winner else ("o", 7)
             axes.plot(found.value, position, marker, color=colour, markersize=size)
         axes.axvline(0, color=plots.INK, linestyle="--", linewidth=1)
-        axes.set_yticks(range(len(judged)), [_short(result, e.params, e.trial) for e, _ in judged])
+        axes.set_yticks(
+            range(len(judged)), [short_setting(result, e.params, e.trial) for e, _ in judged]
+        )
         axes.set_ylim(len(judged) - 0.5, -0.5)
-        axes.set_xlabel(plots.label(f"{result.score_name} minus the default's", 48))
+        axes.set_xlabel(
+            textwrap.fill(plots.label(f"{result.total_name} minus the default's", 80), 48)
+        )
         axes.grid(False, axis="y")
         plots.title(axes, "Against the default")
 
@@ -46,8 +51,9 @@ def held_out_figure(result: StudyResult) -> Figure | None:
         "Each finalist's difference from the default on fresh seeds, with its interval",
         draw,
         caption=f"A finalist beats the default if its whole interval lies {side} of the line. "
-        f"Labels give {_short_key(result)}.",
+        f"Labels give {short_setting_key(result)}.",
         height_inches=1.2 + 0.35 * len(judged),
+        for_paper=True,
     )
 
 
@@ -77,17 +83,19 @@ def compute_figure(result: StudyResult) -> Figure | None:
             axes.set_xscale("log")
             _log_ticks(axes.xaxis, max(costs) / min(costs))
         axes.margins(x=0.12)
-        axes.set(xlabel=f"{result.compute_unit} a seed", ylabel=plots.label(result.score_name))
+        axes.set(xlabel=f"{result.compute_unit} a seed", ylabel=plots.label(result.total_name))
         plots.title(axes, "What more compute buys")
         plots.legend(axes, entries)
-        _label_points(axes, [_short(result, t.params, t.number) for t in front], corners)
+        _label_points(axes, [short_setting(result, t.params, t.number) for t in front], corners)
 
     caption = (
         "On the search seeds, with 95% intervals. No trial is both cheaper and better than one "
-        f"on the front. Labels give {_short_key(result)}."
+        f"on the front. Labels give {short_setting_key(result)}."
     )
-    description = f"{result.score_name} against {result.compute_unit}, with the Pareto front"
-    return plots.figure("pareto", description, draw, caption=caption, height_inches=4.4)
+    description = f"{result.total_name} against {result.compute_unit}, with the Pareto front"
+    return plots.figure(
+        "pareto", description, draw, caption=caption, height_inches=4.4, for_paper=True
+    )
 
 
 def importance_figure(result: StudyResult) -> Figure:
@@ -131,10 +139,10 @@ def slice_figure(result: StudyResult, key: str) -> Figure:
             if key in result.log_keys:
                 axes.set_xscale("log")
                 _log_ticks(axes.xaxis, max(places) / min(places))
-        axes.set(xlabel=plots.label(key), ylabel=plots.label(result.score_name))
+        axes.set(xlabel=plots.label(key), ylabel=plots.label(result.total_name))
         plots.title(axes, f"By {key}")
 
-    return plots.figure(f"by-{key}", f"{result.score_name} of each trial against {key}", draw)
+    return plots.figure(f"by-{key}", f"{result.total_name} of each trial against {key}", draw)
 
 
 def _complete(result: StudyResult) -> list[Trial]:
@@ -159,7 +167,9 @@ def _points(
 def _label_points(axes: Axes, texts: Sequence[str], points: Sequence[Any]) -> None:
     """From the last point back, leaving out a label that would cover another."""
     labels = [
-        axes.annotate(text, point, (-4, 4), textcoords="offset points", ha="right", fontsize=9)
+        axes.annotate(
+            text, point, (-4, 4), textcoords="offset points", ha="right", fontsize="small"
+        )
         for text, point in zip(texts, points, strict=True)
     ]
     axes.figure.canvas.draw()
@@ -177,14 +187,14 @@ def _log_ticks(axis: Axis, ratio: float) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
 
 
-def _short(result: StudyResult, params: Any, trial_number: int | None) -> str:
+def short_setting(result: StudyResult, params: Any, trial_number: int | None) -> str:
     """A setting in a few characters: its values, or its trial's number where they are many."""
     if len(result.space) > 2:
         return f"#{trial_number}"
     return "/".join(plots.label(value_text(params[key]), 10) for key in result.space)
 
 
-def _short_key(result: StudyResult) -> str:
+def short_setting_key(result: StudyResult) -> str:
     if len(result.space) > 2:
         return "the trial's number"
     return " / ".join(result.space)

@@ -12,7 +12,7 @@ from rlharness_core.records.study_result import (
     value_text,
 )
 from rlharness_core.records.text import count, estimate_text, exact_text
-from rlharness_reports import study_heatmap, study_plots
+from rlharness_reports import study_heatmap, study_plots, study_tasks
 from rlharness_reports.page import (
     Badge,
     Block,
@@ -37,9 +37,21 @@ _TONES: dict[str, Tone] = {"better": "pass", "worse": "fail", "failed": "fail"}
 
 
 def study_page(result: StudyResult) -> Page:
-    blocks = [*_warnings(result), *_held_out(result), *_search(result), *_failures(result)]
+    blocks = [
+        *_warnings(result),
+        *_held_out(result),
+        *study_tasks.tasks_section(result),
+        *_search(result),
+        *_failures(result),
+    ]
     blocks += [*_definition(result), Heading("Repeat it"), Code(result.command, "sh")]
-    return Page(f"Study {result.name}", _verdict(result), blocks, _numbers(result))
+    return Page(
+        f"Study {result.name}",
+        _verdict(result),
+        blocks,
+        _numbers(result),
+        study_tasks.paper_tables(result),
+    )
 
 
 def _verdict(result: StudyResult) -> Verdict:
@@ -51,7 +63,7 @@ def _verdict(result: StudyResult) -> Verdict:
     context = (
         Mono(result.name),
         f" · {count(len(result.trials), f'{result.sampler} trial')}{exceptions}",
-        f" · {count(len(result.seeds), 'seed')} each · {result.score_name}",
+        f" · {count(len(result.seeds), 'seed')} each · {result.total_name}",
         ", lower is better" if result.lower_is_better else "",
     )
     return Verdict(result.verdict.upper(), prose(result.summary), tone, context)
@@ -91,7 +103,7 @@ def _held_out(result: StudyResult) -> Iterator[Block]:
         ],
     )
     yield Text(
-        f"Mean {result.score_name} with its 95% interval. The fresh seeds had no part in choosing "
+        f"Mean {result.total_name} with its 95% interval. The fresh seeds had no part in choosing "
         "the finalists, so they are free of the luck that flatters the search's best. Differences "
         "are paired by seed, and their intervals are widened to hold together.",
         quiet=True,
@@ -106,6 +118,7 @@ def _search(result: StudyResult) -> Iterator[Block]:
         mapped = study_heatmap.heatmap_keys(result)
         if mapped:
             yield from study_heatmap.heatmap_figures(result, mapped)
+            yield from study_tasks.task_heatmaps(result, mapped)
         if figure := study_plots.compute_figure(result):
             yield figure
         for key in result.space:
@@ -171,10 +184,12 @@ def _numbers(result: StudyResult) -> Table:
         values = [entry.params.get(key) for key in result.space]
         setting = [value if type(value) in (int, float) else exact_text(value) for value in values]
         scored: list[tuple[Cell, Cell]] = [*zip(seeds, entry.scores, strict=False)]
-        for seed, score in scored or [(None, None)]:
-            rows.append([stage, trial_number, state, *setting, seed, score, entry.compute])
+        for index, (seed, score) in enumerate(scored or [(None, None)]):
+            own = [entry.task_scores[t][index] if entry.task_scores else None for t in result.tasks]
+            rows.append([stage, trial_number, state, *setting, seed, score, entry.compute, *own])
     compute = "mean_" + result.compute_unit.lower().replace(" ", "_")
-    return Table(["stage", "trial", "state", *result.space, "seed", "score", compute], rows)
+    columns = ["stage", "trial", "state", *result.space, "seed", "score", compute]
+    return Table([*columns, *(f"score {task}" for task in result.tasks)], rows)
 
 
 def _tone(word: str) -> Tone:

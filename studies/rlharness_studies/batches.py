@@ -1,33 +1,26 @@
-"""Train one setting on some seeds, going on from whatever an interrupted study left of them."""
+"""Train one setting on some seeds of every task, keeping whatever has been trained before."""
 
-import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.experiments.command import Job
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunHistory
-from rlharness_core.records.manifest import Manifest, read_manifest
 from rlharness_core.records.progress import Progress
-from rlharness_core.records.results import RunResult, run_result
-from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
-from rlharness_core.running.commands import CommandError
+from rlharness_core.records.results import RunResult
 from rlharness_core.running.processes import WorkerLostError
+from rlharness_core.running.reuse import Reuse
 from rlharness_core.running.runner import Runner
-from rlharness_core.sources.bundle import CodeBundle
-from rlharness_core.tracking.store import Store, StoredRun
-from rlharness_studies.commands import timed_command
+from rlharness_core.tracking.store import Store
 from rlharness_studies.definition import Study
-from rlharness_studies.scoring import Measured, SeedRun, measure
+from rlharness_studies.scoring import Measured, SeedRun, measure_tasks
 
 STUDY_TAG = "rlharness.study"
 STAGE_TAG = "rlharness.study.stage"
 ORIGIN_TAG = "rlharness.study.origin"
-SECONDS_TAG = "rlharness.study.seconds"
 
 Key = TypeVar("Key")
 
@@ -37,25 +30,27 @@ class Batch:
 
     def __init__(self, study: Study, seeds: Sequence[int], progress: Progress) -> None:
         self._objective, self.seeds, self._progress = study.objective, seeds, progress
-        self._runs: dict[int | None, SeedRun] = {}
-        self._counting, self._trained, self._counted = threading.Lock(), 0.0, 0
-        self.pending: dict[Future[Any], Callable[[Future[Any]], Sequence[SeedRun]]] = {}
-        """Each future, with what reads its runs."""
+        self._runs: dict[str, dict[int | None, SeedRun]] = {t: {} for t in study.tasks or [""]}
+        self._counting, self._trained, self._ended, self._counted = threading.Lock(), 0.0, 0, 0
+        self.pending: dict[Future[Any], Callable[[Future[Any]], None]] = {}
+        """Each future, with what takes in its runs."""
 
-    def add(self, runs: Sequence[SeedRun]) -> None:
-        self._runs |= {run.history.seed: run for run in runs}
-        self.advance(0)
+    def add(self, task: str, runs: Sequence[SeedRun]) -> None:
+        self._runs[task] |= {run.history.seed: run for run in runs}
+        self.advance()
 
-    def advance(self, part_of_a_run: float) -> None:
+    def advance(self, part_of_a_run: float = 0.0, ended: int = 0) -> None:
         """Show progress in whole runs. Any thread may call this."""
         with self._counting:
-            self._trained += part_of_a_run
-            done = min(max(int(self._trained), len(self._runs)), len(self.seeds))
+            self._trained, self._ended = self._trained + part_of_a_run, self._ended + ended
+            done = max(int(self._trained), self._ended, sum(map(len, self._runs.values())))
+            done = min(done, len(self.seeds) * len(self._runs))
             self._progress.advance(done - self._counted)
             self._counted = done
 
     def collect(self) -> Measured:
-        return measure([self._runs[seed] for seed in self.seeds], self._objective)
+        runs = {task: [own[seed] for seed in self.seeds] for task, own in self._runs.items()}
+        return measure_tasks(runs, self._objective)
 
 
 def first_done(batches: Mapping[Key, Batch]) -> Key:
@@ -63,7 +58,7 @@ def first_done(batches: Mapping[Key, Batch]) -> Key:
     while True:
         for key, batch in batches.items():
             for future in [future for future in batch.pending if future.done()]:
-                batch.add(batch.pending.pop(future)(future))
+                batch.pending.pop(future)(future)
             if not batch.pending:
                 return key
         wait([f for batch in batches.values() for f in batch.pending], None, FIRST_COMPLETED)
@@ -73,11 +68,15 @@ class Launcher:
     """Starts batches, whose runs are stored as the group `<study>-<stage>`."""
 
     def __init__(
-        self, study: Study, runner: Runner, store: Store, origin: str, code: CodeBundle | None
+        self, study: Study, runner: Runner, store: Store, origin: str, reuse: Reuse
     ) -> None:
-        """`origin` stands for this study and this code: runs that carry it are not made again."""
-        self._study, self._runner, self._store = study, runner, store
-        self._origin, self._code = origin, code
+        """`origin` tells this study's runs from those of another with the same name."""
+        self._study, self._runner = study, runner
+        self._origin, self._reuse = origin, reuse
+        interrupted = (
+            run for run in store.find({ORIGIN_TAG: origin}) if run.status == "interrupted"
+        )
+        self._interrupted = {run.run_id for run in interrupted}
 
     @property
     def capacity(self) -> int:
@@ -88,101 +87,46 @@ class Launcher:
         self, params: Mapping[str, Any], seeds: Sequence[int], stage: str, progress: Progress
     ) -> Batch:
         tags = {STUDY_TAG: self._study.name, STAGE_TAG: stage, ORIGIN_TAG: self._origin}
-        found = self._store.find({STAGE_TAG: stage, ORIGIN_TAG: self._origin})
-        usable = [run for run in found if run.status in (*COMPLETE, "interrupted")]
-        earlier = {run.seed: run for run in reversed(usable) if run.seed in seeds}  # The newest.
-        batch, group = Batch(self._study, seeds, progress), f"{self._study.name}-{stage}"
-        if self._study.experiment:
-            experiment = replace(self._study.experiment.with_settings(params), name=group)
-            resumed = self._resume(batch, experiment, list(earlier.values()), tags)
-            self._submit(batch, experiment, [seed for seed in seeds if seed not in resumed], tags)
-            return batch
-        for seed in seeds:
-            if run := earlier.get(seed):
-                batch.add([SeedRun(self._store.load_history(run), float(run.tags[SECONDS_TAG]))])
-            else:
-                self._submit_command(batch, {**self._study.settings, **params}, seed, group, tags)
+        batch = Batch(self._study, seeds, progress)
+        for task, job in self._study.jobs(params).items():
+            job = replace(job, name=f"{self._study.name}-{stage}", seeds=tuple(seeds))
+            self._submit(batch, task, job, tags, self._reuse)
         return batch
 
     def _submit(
-        self, batch: Batch, experiment: Experiment, seeds: Sequence[int], tags: Mapping[str, str]
+        self, batch: Batch, task: str, job: Job, tags: Mapping[str, str], reuse: Reuse
     ) -> None:
-        if not seeds:
-            return
-        experiment = replace(experiment, seeds=tuple(seeds))
-        inspected = self._runner.inspect(experiment)
+        inspected = self._runner.inspect(job, python=self._study.python)
 
         def advance(env_steps: int) -> None:
-            batch.advance(env_steps / inspected.result().resolved.settings["total_env_steps"])
+            if total := inspected.result().total_env_steps:
+                batch.advance(env_steps / total)
 
-        def read(done: Future[list[RunResult]]) -> list[SeedRun]:
+        def take_in(done: Future[list[RunResult]]) -> None:
             try:
                 plan = inspected.result().resolved.plan
             except (UsageError, WorkerLostError) as error:  # The trainer cannot even be built.
-                return [_crashed(seed, str(error)) for seed in seeds]
-            return [_seed_run(result, plan) for result in done.result()]
-
-        batch.pending[self._runner.submit(experiment, tags=tags, on_progress=advance)] = read
-
-    def _resume(
-        self,
-        batch: Batch,
-        experiment: Experiment,
-        runs: Sequence[StoredRun],
-        tags: Mapping[str, str],
-    ) -> set[int]:
-        """Take the results of runs that have ended, and resume the others. Returns their seeds."""
-        unfinished: dict[str, tuple[Manifest, list[tuple[StoredRun, Snapshot]]]] = {}
-        taken = set()
-        for run in runs:
-            read_file = self._store.file_reader(run)
-            manifest = read_manifest(read_file)
-            snapshot = read_snapshot(read_file) or Snapshot(run.seed or 0)
-            if manifest is None or snapshot.resumed_inexactly:
-                continue
-            taken.add(snapshot.seed)
-            if snapshot.status in COMPLETE:
-                batch.add([_seed_run(run_result(run.run_id, manifest, snapshot), manifest.plan)])
-            else:
-                start = replace(snapshot, status="running")
-                unfinished.setdefault(manifest.submission, (manifest, []))[1].append((run, start))
-
-        def read(plan: Mapping[str, Any], done: Future[list[RunResult]]) -> list[SeedRun]:
+                batch.add(task, [_crashed(seed, str(error)) for seed in job.seeds])
+                return
             # An interruption must not change a trial, so a seed that resumed badly starts over.
-            bad = [r.seed for r in done.result() if r.status == "failed" or r.resumed_inexactly]
-            self._submit(batch, experiment, bad, tags)
-            return [_seed_run(result, plan) for result in done.result() if result.seed not in bad]
+            again = tuple(result.seed for result in done.result() if self._resumed_badly(result))
+            if again:
+                self._submit(batch, task, replace(job, seeds=again), tags, "none")
+            batch.add(task, [_seed_run(r, plan) for r in done.result() if r.seed not in again])
 
-        for manifest, starts in unfinished.values():
-            _, future = self._runner.resume(manifest, starts)
-            batch.pending[future] = partial(read, manifest.plan)
-        return taken
+        future = self._runner.submit(
+            job,
+            tags=tags,
+            python=self._study.python,
+            reuse=reuse,
+            on_progress=advance,
+            on_result=lambda _: batch.advance(ended=1),
+        )
+        batch.pending[future] = take_in
 
-    def _submit_command(
-        self,
-        batch: Batch,
-        values: Mapping[str, Any],
-        seed: int,
-        group: str,
-        tags: Mapping[str, str],
-    ) -> None:
-        command = self._study.command
-
-        def read(done: Future[SeedRun]) -> list[SeedRun]:
-            try:
-                run = done.result()
-            except CommandError as error:
-                run = _crashed(seed, f"{error}\n{error.output}")
-            except WorkerLostError as error:
-                run = _crashed(seed, str(error))
-            config = {**run.history.config, **values, "command": shlex.join(command)}
-            history = replace(run.history, config=config)
-            timed = {**tags, SECONDS_TAG: str(run.seconds)}
-            run_id = self._store.save_history(history, group=group, tags=timed)
-            return [replace(run, history=replace(history, run_id=run_id))]
-
-        future = self._runner.submit_call(timed_command, command, self._code, seed, values)
-        batch.pending[future] = read
+    def _resumed_badly(self, result: RunResult) -> bool:
+        failed = result.status == "failed" and result.run_id in self._interrupted
+        return failed or result.resumed_inexactly
 
 
 def _seed_run(result: RunResult, plan: Mapping[str, Any]) -> SeedRun:

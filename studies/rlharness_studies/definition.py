@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from rlharness_core.experiments.command import Command, Job, in_each_env
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_studies.space import Range, Space, space_size
 
@@ -54,6 +55,19 @@ class Study:
     prune: bool = False
     finalists: int = 3
     storage: str | None = None
+    tasks: tuple[str, ...] = ()
+    """Empty unless there are several."""
+    python: str | None = None
+
+    def jobs(self, params: Mapping[str, Any]) -> dict[str, Job]:
+        """What trains one setting, for each task. The only task has the name `""`."""
+        job = self.experiment or Command(self.name, self.command, self.settings, self.seeds)
+        per_task = in_each_env(job.with_settings(params), self.tasks)
+        return dict(zip(self.tasks or [""], per_task, strict=True))
+
+    @property
+    def runs_per_seed(self) -> int:
+        return len(self.tasks) or 1
 
     @property
     def trials(self) -> int:
@@ -97,6 +111,7 @@ class Study:
             "sampler": self.sampler,
             "sampler_seed": self.sampler_seed,
             "prune": self.prune,
+            "tasks": self.tasks or None,
         }
 
 
@@ -112,4 +127,6 @@ class Prepared:
     """What makes that default out of the study's settings."""
     code: Mapping[str, str]
     """A digest of each of the trainer's source files."""
+    epochs: Mapping[str, Any] = field(default_factory=dict)
+    """The experiment's own actor and critic epochs, where it has them."""
     warnings: tuple[str, ...] = ()

@@ -8,29 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import Progress, note
 from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
-from rlharness_core.records.text import count
-from rlharness_core.running.processes import WorkerLostError
+from rlharness_core.records.text import count, listed
 from rlharness_core.running.runner import Runner
-from rlharness_core.running.shipping import import_paths, named_files, project_bundle
-from rlharness_core.sources.bundle import CodeBundle
-from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.store import open_store
 from rlharness_studies import winner
 from rlharness_studies.batches import Launcher
-from rlharness_studies.commands import prepare_command
 from rlharness_studies.database import database_url, public_url
 from rlharness_studies.definition import Prepared, Study
-from rlharness_studies.experiments import prepare_experiment
 from rlharness_studies.held_out import held_out_entries, run_held_out
 from rlharness_studies.optuna_study import StoredStudy, importances, open_study
 from rlharness_studies.outputs import write_outputs
+from rlharness_studies.preparing import prepare, with_coupled_default
 from rlharness_studies.scoring import GRADIENT_STEPS, SECONDS, Measured
 from rlharness_studies.search import Search
 from rlharness_studies.space import Range
 from rlharness_studies.statistics import noise_share
+from rlharness_studies.tasks import common_scale, with_totals
 
 
 def run_study(
@@ -41,21 +36,23 @@ def run_study(
     jobs: int | None = None,
     cluster: str | None = None,
     retry_failed: bool = False,
+    reuse: bool = True,
+    paper: Path | None = None,
 ) -> StudyResult:
     """Run whatever of the study is still to do. `command` is how the user would repeat it."""
     with Runner(open_store, jobs=jobs, cluster=cluster) as runner:
-        prepared = _prepare(study, runner, local=cluster is None)
+        prepared = prepare(study, runner, local=cluster is None)
         study, url = prepared.study, database_url(study.storage)
         if out:
             out.mkdir(parents=True, exist_ok=True)
         with open_study(url, study) as stored:
             store = open_store()
+            prepared = with_coupled_default(prepared) if stored.version == 1 else prepared
             origin, code_warnings = _origin(prepared, stored)
-            code = _command_bundle(study) if cluster and study.command else None
-            launcher = Launcher(study, runner, store, origin, code)
+            launcher = Launcher(study, runner, store, origin, "store" if reuse else "group")
             search = Search(study, stored, retry_failed=retry_failed)
             note(_plan(study, search.trials))
-            fresh_runs = (study.finalists + 1) * len(study.held_out_seeds)
+            fresh_runs = (study.finalists + 1) * len(study.held_out_seeds) * study.runs_per_seed
             with Progress("study", search.runs_left + fresh_runs, "runs") as progress:
                 trials = search.run(launcher, progress)
             finalists = winner.choose_finalists(
@@ -64,6 +61,7 @@ def run_study(
                 study.finalists,
                 study.objective.sign,
                 by_front=study.objective.with_compute,
+                epochs=prepared.epochs,
             )
             fresh: list[Measured] = []
             if any(trial.state == "complete" for trial in trials):
@@ -73,21 +71,7 @@ def run_study(
             result = _conclude(prepared, trials, finalists, fresh, search)
             warnings = (*prepared.warnings, *code_warnings, *result.warnings)
             result = replace(result, warnings=warnings, command=command, storage=public_url(url))
-            return write_outputs(result, prepared, out, store, stored)
-
-
-def _prepare(study: Study, runner: Runner, *, local: bool) -> Prepared:
-    if (experiment := study.experiment) is None:
-        return prepare_command(study, local=local)
-    try:
-        inspected = runner.inspect(experiment)
-        checked = runner.submit_call(prepare_experiment, study, experiment, beside=experiment)
-        inspection, prepared = inspected.result(), checked.result()
-    except WorkerLostError as error:
-        raise UsageError(f"cannot load {experiment.trainer}: {error}") from None
-    for line in inspection.resolved.notes:
-        note(f"note: {line}")
-    return replace(prepared, code={name: file.digest for name, file in inspection.sources.items()})
+            return write_outputs(result, prepared, out, paper, store, stored)
 
 
 def _origin(prepared: Prepared, stored: StoredStudy) -> tuple[str, list[str]]:
@@ -107,19 +91,12 @@ def _origin(prepared: Prepared, stored: StoredStudy) -> tuple[str, list[str]]:
     return hashlib.sha256(identity.encode()).hexdigest()[:32], [warning] if changed else []
 
 
-def _command_bundle(study: Study) -> CodeBundle:
-    project = project_root()
-    place = import_paths(project, Path.cwd().resolve(), None)
-    values = [part.extremes for part in study.space.values()]
-    named = named_files([study.command, study.settings, values], project, place)
-    return project_bundle(project, place, named)
-
-
 def _plan(study: Study, stored: Sequence[Trial]) -> str:
     done = sum(trial.state != "running" for trial in stored)
     exhausted = " (every setting in the space)" if study.trials < (study.most_trials or 0) else ""
+    tasks = f" over {listed(study.tasks)}" if study.tasks else ""
     return (
-        f"{study.name}: {count(study.trials, f'{study.sampler} trial')}{exhausted} on seeds "
+        f"{study.name}: {count(study.trials, f'{study.sampler} trial')}{exhausted}{tasks} on seeds "
         f"{format_seeds(study.seeds)}, then the best and the default on "
         f"{format_seeds(study.held_out_seeds)}{f'; {done} already done' if done else ''}"
     )
@@ -134,19 +111,21 @@ def _conclude(
 ) -> StudyResult:
     study, objective, compute_unit = prepared.study, prepared.study.objective, search.compute_unit
     score_name = search.score_name or study.expected_score_name
+    entries, warnings = held_out_entries(prepared, trials, finalists, fresh) if fresh else ([], [])
+    scale = common_scale([*trials, *entries])
+    trials = with_totals(trials, scale)
     complete = [trial for trial in trials if trial.state == "complete"]
     held_out: tuple[HeldOut, ...] = ()
-    best, error, warnings = None, None, list[str]()
+    best, error = None, None
     if complete:
-        entries, warnings = held_out_entries(prepared, trials, finalists, fresh)
-        held_out, best = winner.judge(entries, objective.sign)
+        held_out, best = winner.judge(with_totals(entries, scale), objective.sign)
         if held_out[0].error:
             error = f"The default failed, so nothing can be said to beat it: {_line(held_out[0])}"
     else:
         error = f"No trial completed. The last one failed with: {_line(trials[-1])}"
-    return StudyResult(
+    result = StudyResult(
         name=study.name,
-        summary=error or winner.summarise(held_out, best, objective.sign, score_name),
+        summary=error or "",
         trials=tuple(trials),
         held_out=held_out,
         winner=best,
@@ -169,7 +148,12 @@ def _conclude(
         importances=importances(study.space, [trial for trial in trials if trial.score]),
         noise_share=noise_share([trial.scores for trial in complete]),
         warnings=(*warnings, *_doubts(study, trials, held_out, compute_unit)),
+        tasks=scale,
     )
+    if error:
+        return result
+    summary = winner.summarise(held_out, best, objective.sign, result.total_name, prepared.epochs)
+    return replace(result, summary=summary)
 
 
 def _shared(study: Study) -> dict[str, object]:
@@ -177,6 +161,7 @@ def _shared(study: Study) -> dict[str, object]:
     return {
         **what,
         **{key: value for key, value in study.settings.items() if key not in study.space},
+        **({"env": study.tasks} if study.tasks else {}),
     }
 
 

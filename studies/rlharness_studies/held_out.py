@@ -28,8 +28,9 @@ def run_held_out(
     stages |= {f"held-out-{trial.number}": trial.params for trial in finalists}
     results = {stage: Measured(**saved) for stage in stages if (saved := stored.get(stage))}
     if retry_failed:
-        results = {stage: found for stage, found in results.items() if found.scores}
-    with Progress("held out", (len(stages) - len(results)) * len(seeds), "runs") as progress:
+        results = {stage: found for stage, found in results.items() if found.by_task}
+    runs_left = (len(stages) - len(results)) * len(seeds) * prepared.study.runs_per_seed
+    with Progress("held out", runs_left, "runs") as progress:
         running = {
             stage: launcher.launch(params, seeds, stage, progress)
             for stage, params in stages.items()
@@ -51,28 +52,35 @@ def held_out_entries(
     """The rows of the held-out table, still without verdicts, and any warning about them.
 
     A finalist with a seed that diverged is out. The default cannot be, so such a seed gets the
-    worst score that any fresh seed had.
+    worst score that any fresh seed had on that task.
     """
     sign, entries, warnings = prepared.study.objective.sign, [], []
-    seen = [score for found in results for score in found.sound_scores]
     tried = [t for t in trials if t.params == prepared.default and t.state != "failed"]
+    seen: dict[str, list[float]] = {}
+    for task, own in (entry for found in results for entry in found.by_task.items()):
+        seen.setdefault(task, []).extend(sign * score for score in own if score is not None)
     for trial, found in zip([None, *finalists], results, strict=True):
-        scores, error = found.sound_scores, found.error
-        if trial is None and error and found.scores and seen:
-            worst = min(seen, key=lambda score: sign * score)
+        error = found.error
+        if trial is None and error and found.by_task and all(seen.values()):
             warnings.append(f"the default's {error}, and counts as the worst fresh score")
-            scores, error = tuple(worst if s is None else s for s in found.scores), None
-        searched = trial or next(iter(tried), None)
+            error = None
+        by_task = {
+            task: tuple(sign * min(seen[task]) if score is None else score for score in own)
+            for task, own in found.by_task.items()
+            if not error
+        }
+        scores, searched = by_task.pop("", ()), trial or next(iter(tried), None)
         entries.append(
             HeldOut(
                 params=trial.params if trial else prepared.default,
                 is_default=trial is None,
                 trial=searched.number if searched else None,
-                scores=() if error else scores,
-                score=None if error else mean_interval(scores),
+                scores=scores,
+                score=mean_interval(scores) if scores else None,
                 compute=found.compute,
                 run_ids=tuple(found.run_ids),
                 error=error,
+                task_scores=by_task,
             )
         )
     return entries, warnings

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from rlharness_core.experiments import loading as experiments
-from rlharness_core.experiments.experiment import OPTIONS, Experiment, check_name
+from rlharness_core.experiments.experiment import OPTIONS, Experiment, check_envs, check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
 from rlharness_core.experiments.tables import SUFFIXES, read_table
 from rlharness_core.experiments.values import build_dataclass, plain, suggestion
+from rlharness_core.launching.command import fill, placeholders
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.metric_names import ENVS, TASKS
 from rlharness_core.stats.metrics import is_lower_better
 from rlharness_studies.definition import Objective, Sampler, Study
 from rlharness_studies.space import grid, parse_dimension, space_size
@@ -35,6 +37,7 @@ class _File:
     experiment: str | dict[str, Any] | None = None
     command: str | list[Any] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    env: str | list[str] | None = None
     seeds: Any = None
     held_out_seeds: Any = None
     objective: str | list[str] = "return"
@@ -79,18 +82,30 @@ def load_study(
     for key in ("seeds", "name"):
         if key in shared:
             raise UsageError(f"{key} is not a setting; put it at the study's top, or pass --{key}")
+    written_space, command = dict(_flat(file.space)), _command(file.command)
+    command = _with_tasks_as_env(command, written_space, shared)
+    tasks = _tasks(file.env, written_space.pop("env", None), shared.get("env"))
+    if tasks:
+        shared["env"] = list(tasks) if len(tasks) > 1 else tasks[0]
+    if not written_space:
+        raise UsageError(
+            "a task cannot win, so env alone is nothing to search; add a key to [space]"
+        )
     experiment = _experiment(file, path, shared)
+    tasks = experiment.envs if experiment else tasks
+    if command and len(tasks) > 1:
+        del shared["env"]
     several = experiment is not None and len(experiment.seeds) > 1
     usual_seeds = experiment.seeds if experiment and several else DEFAULT_SEEDS
     seeds = parse_seeds(usual_seeds if file.seeds is None else file.seeds)
-    space = {key: parse_dimension(key, written) for key, written in _flat(file.space)}
+    space = {key: parse_dimension(key, written) for key, written in written_space.items()}
     study = Study(
         name=name,
         space=space,
         seeds=seeds,
         held_out_seeds=_held_out_seeds(file.held_out_seeds, seeds),
         experiment=experiment and replace(experiment, seeds=seeds),
-        command=_command(file.command),
+        command=command,
         settings=experiment.settings if experiment else plain("settings", shared),
         objective=_objective(file),
         sampler=file.sampler or ("tpe" if file.trials or space_size(space) == math.inf else "grid"),
@@ -100,6 +115,7 @@ def load_study(
         prune=file.prune,
         finalists=file.finalists,
         storage=file.storage,
+        tasks=tasks if len(tasks) > 1 else (),
     )
     _refuse_contradictions(study)
     return study
@@ -127,7 +143,7 @@ def _read(table: dict[str, Any]) -> _File:
             "actor_epochs = [1, 2, 4, 8]"
         )
     own = {item.name for item in fields(_File)}
-    for key in ("trainer", "env", "total_env_steps"):
+    for key in ("trainer", "total_env_steps"):
         if key in table:
             raise UsageError(f"{key} is the experiment's key; move it into a table [experiment]")
     if {"pruner", "pruning"} & (set(table) - own):
@@ -135,7 +151,7 @@ def _read(table: dict[str, Any]) -> _File:
     for key in {"space", "settings", "experiment"} & set(table):
         table[key] = plain(key, table[key])
     for key in own & set(table["space"] if isinstance(table["space"], Mapping) else ()):
-        if not isinstance(table["space"][key], list | Mapping):
+        if key != "env" and not isinstance(table["space"][key], list | Mapping):
             raise UsageError(f"{key} is the study's own key; move it above [space]")
     if isinstance(table.get("sampler"), str):
         table["sampler"] = table["sampler"].lower()
@@ -159,6 +175,26 @@ def _command(written: str | Sequence[Any] | None) -> tuple[str, ...]:
         return tuple(shlex.split(written) if isinstance(written, str) else map(str, written or ()))
     except ValueError as error:
         raise UsageError(f"cannot split the command into words: {str(error).lower()}") from None
+
+
+def _tasks(*sources: Any) -> tuple[str, ...]:
+    """The first that is given of the study's `env`, its space's and its settings'."""
+    written = next((source for source in sources if source is not None), None)
+    if written is None or (written is sources[-1] and not isinstance(written, list)):
+        return ()
+    return check_envs(written if isinstance(written, list) else [written])
+
+
+def _with_tasks_as_env(
+    command: tuple[str, ...], space: dict[str, Any], settings: dict[str, Any]
+) -> tuple[str, ...]:
+    """Rename a command's searched `{env_id}` or `{task}` to `{env}`, in the space too."""
+    key = next((key for key in space if key != "env" and key in (*ENVS, *TASKS)), None)
+    if key is None or not command or "env" in placeholders(command):
+        return command
+    space["env"] = space.pop(key)
+    settings.pop(key, None)
+    return tuple(fill(command, {key: "{env}"}))
 
 
 def _flat(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -214,6 +250,8 @@ def _refuse_contradictions(study: Study) -> None:
     for key in study.space:
         if key in ("seed", "seeds", "name", "trainer", "out", *OPTIONS):
             raise UsageError(f"space: {key} is not a setting that can be searched; remove it")
+        if key in ("task", "task_name", "game"):
+            raise UsageError(f"space: {key} names a task, which cannot win; list the tasks as env")
     if study.sampler == "grid" and (cells := len(grid(study.space))) > study.trials:
         raise UsageError(
             f"the grid has {cells} cells and visits them all; "

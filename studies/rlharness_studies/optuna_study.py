@@ -28,7 +28,8 @@ from rlharness_studies.database import exclusive, explained_errors, public_url
 from rlharness_studies.definition import Objective, Study
 from rlharness_studies.space import Choices, Range, Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no tasks, and its default always has as many critic epochs as actor epochs."""
 TPE_STARTUP_TRIALS = 5
 TPE_ATTEMPTS = 5
 MIN_TRIALS_FOR_IMPORTANCES = 4
@@ -44,15 +45,14 @@ _STATES = {
 class StoredStudy:
     """One study in Optuna's storage. Whatever write a kill cuts off, the rest can be resumed."""
 
-    def __init__(
-        self, storage: optuna.storages.RDBStorage, name: str, space: Space, objective: Objective
-    ) -> None:
-        self._space, self._objective = space, objective
+    def __init__(self, storage: optuna.storages.RDBStorage, study: Study) -> None:
+        self._space, self._objective = study.space, study.objective
+        self._directions = _directions(study.objective, study.runs_per_seed)
         self._study = optuna.create_study(
             storage=storage,
             sampler=optuna.samplers.RandomSampler(0),  # Unused: `suggestions` draws the settings.
-            study_name=name,
-            directions=_directions(objective),
+            study_name=study.name,
+            directions=self._directions,
             load_if_exists=True,
         )
 
@@ -62,7 +62,7 @@ class StoredStudy:
         rename = "give this study another name with --name"
         if stored is None:
             directions = self._study.directions
-            if self._study.trials or directions != _directions(self._objective):
+            if self._study.trials or directions != self._directions:
                 raise UsageError(f"another program made an Optuna study named {name!r}; {rename}")
             self.put("rlharness", {**stamp("study", FORMAT_VERSION), "definition": definition})
         elif stored["version"] > FORMAT_VERSION:
@@ -75,6 +75,10 @@ class StoredStudy:
                 f"study {name!r} was started with another definition ({'; '.join(changes)}); "
                 f"undo the change, or {rename}"
             )
+
+    @property
+    def version(self) -> int:
+        return int(self.get("rlharness")["version"])
 
     def get(self, key: str) -> Any:
         return self._study.user_attrs.get(key)
@@ -108,16 +112,18 @@ class StoredStudy:
             "compute": trial.compute,
             "run_ids": trial.run_ids,
             "error": trial.error,
+            "task_scores": trial.task_scores,
         }
         # The first two are for people who open the study in Optuna; only the last is read back.
         running.set_user_attr("run_ids", trial.run_ids)
         if trial.error:
             running.set_user_attr("error", trial.error)
         running.set_user_attr("outcome", outcome)
-        if trial.state == "pruned":
+        if trial.state == "pruned" and not trial.task_scores:
             running.report(float(np.mean(trial.scores)), len(trial.scores))
         if trial.state != "running":
-            values = _values(self._objective, trial) if trial.state == "complete" else None
+            scores = list(trial.task_scores.values()) or [trial.scores]
+            values = _values(self._objective, scores, trial) if trial.state == "complete" else None
             self._study.tell(running, values, _STATES[trial.state])
 
 
@@ -135,7 +141,7 @@ def open_study(url: URL, study: Study) -> Iterator[StoredStudy]:
                 storage = optuna.storages.RDBStorage(text, {"poolclass": NullPool})
             except RuntimeError as error:  # Another release of Optuna made the tables.
                 raise UsageError(f"{public_url(url)}: {error}") from None
-        stored = StoredStudy(storage, name, study.space, study.objective)
+        stored = StoredStudy(storage, study)
         stored.claim(study.identity())
         yield stored
 
@@ -160,7 +166,9 @@ def suggestions(
         for trial in history:
             # TPE would ignore a failed trial, and keep returning to the settings that crash.
             state = TrialState.PRUNED if trial.state == "failed" else _STATES[trial.state]
-            values = _values(objective, trial) if trial.state == "complete" else None
+            values = (
+                _values(objective, [trial.scores], trial) if trial.state == "complete" else None
+            )
             study.add_trial(_frozen(space, trial.params, state, values=values))
         for _ in range(TPE_ATTEMPTS):
             yield ask(study)
@@ -189,14 +197,14 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     return {key: float(share) for key, share in shares.items() if math.isfinite(share)}
 
 
-def _directions(objective: Objective) -> list[StudyDirection]:
-    first = StudyDirection.MINIMIZE if objective.lower_is_better else StudyDirection.MAXIMIZE
-    return [first, StudyDirection.MINIMIZE] if objective.with_compute else [first]
+def _directions(objective: Objective, tasks: int = 1) -> list[StudyDirection]:
+    """Each task is an objective in the storage, since their common scale moves as trials end."""
+    score = StudyDirection.MINIMIZE if objective.lower_is_better else StudyDirection.MAXIMIZE
+    return [score] * tasks + [StudyDirection.MINIMIZE] * objective.with_compute
 
 
-def _values(objective: Objective, trial: Trial) -> list[float]:
-    score = float(np.mean(trial.scores))
-    return [score, trial.compute or 0.0] if objective.with_compute else [score]
+def _values(objective: Objective, scores: Sequence[Sequence[float]], trial: Trial) -> list[float]:
+    return [float(np.mean(own)) for own in scores] + [trial.compute or 0.0] * objective.with_compute
 
 
 def _read_trial(number: int, state: Any, attributes: Mapping[str, Any], space: Space) -> Trial:
@@ -211,6 +219,7 @@ def _read_trial(number: int, state: Any, attributes: Mapping[str, Any], space: S
         outcome.get("compute"),
         tuple(outcome.get("run_ids", ())),
         outcome.get("error"),
+        {task: tuple(own) for task, own in outcome.get("task_scores", {}).items()},
     )
 
 

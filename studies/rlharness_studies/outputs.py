@@ -14,7 +14,7 @@ from rlharness_core.running.shipping import import_paths
 from rlharness_core.sources.project import project_root, state_dir
 from rlharness_core.tracking.store import Store
 from rlharness_reports.study_report import study_page
-from rlharness_reports.writing import file_stem, write_every_format
+from rlharness_reports.writing import file_stem, write_every_format, write_paper
 from rlharness_studies.definition import Prepared
 from rlharness_studies.optuna_study import StoredStudy
 
@@ -22,7 +22,12 @@ BEST_FILE = "best.toml"
 
 
 def write_outputs(
-    result: StudyResult, prepared: Prepared, out: Path | None, store: Store, stored: StoredStudy
+    result: StudyResult,
+    prepared: Prepared,
+    out: Path | None,
+    paper: Path | None,
+    store: Store,
+    stored: StoredStudy,
 ) -> StudyResult:
     """Write the files into `out`, or the project's state folder, and add their paths."""
     study = prepared.study
@@ -41,7 +46,10 @@ def write_outputs(
     elif not result.error:
         words = fill(study.command, {**study.settings, **best})
         result = replace(result, best_command=shlex.join(words))
-    files |= write_every_format(study_page(result), folder)
+    page = study_page(result)
+    files |= write_every_format(page, folder)
+    if paper:
+        result = replace(result, paper_files=write_paper(page, paper.resolve()))
 
     # A study that is only run again to see its answer gets no second record.
     digest = hashlib.sha256(files["report.csv"].read_bytes()).hexdigest()

@@ -1,7 +1,7 @@
 """From the runs of one setting to its scores and its cost."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from rlharness_core.records import metric_names as names
@@ -47,6 +47,13 @@ class Measured:
     compute_unit: str | None = None
     error: str | None = None
     score_name: str | None = None
+    task_scores: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    """With several tasks, each one's scores. `scores` is then empty."""
+
+    @property
+    def by_task(self) -> Mapping[str, Sequence[float | None]]:
+        """The scores of each task, where the only one has the name `""`. Empty after a crash."""
+        return self.task_scores or ({"": self.scores} if self.scores else {})
 
     @property
     def sound_scores(self) -> tuple[float, ...]:
@@ -78,6 +85,18 @@ def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
         f"seed {', '.join(diverged)} diverged to NaN or infinity" if diverged else None,
         LAST_EVALUATION if _is_last_evaluation(runs[0].history, objective) else objective.name,
     )
+
+
+def measure_tasks(runs: Mapping[str, Sequence[SeedRun]], objective: Objective) -> Measured:
+    """As `measure`, for the runs of each task. A seed's compute is its mean over the tasks."""
+    by_task = {task: measure(own, objective) for task, own in runs.items()}
+    if len(by_task) == 1:
+        return by_task.popitem()[1]
+    together = measure([run for own in runs.values() for run in own], objective)
+    worst_first = sorted(by_task.items(), key=lambda entry: bool(entry[1].scores))
+    errors = [f"{task}, {found.error}" for task, found in worst_first if found.error]
+    task_scores = {task: found.scores for task, found in by_task.items() if together.scores}
+    return replace(together, scores=(), error=next(iter(errors), None), task_scores=task_scores)
 
 
 def _scored_curve(history: RunHistory, objective: Objective) -> Curve | None:

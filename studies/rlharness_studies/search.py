@@ -8,17 +8,19 @@ import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from rlharness_core.records.progress import Progress, note
 from rlharness_core.records.study_result import Trial, setting_text
-from rlharness_core.records.text import estimate_text
+from rlharness_core.records.text import estimate_text, listed, number
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_studies.batches import Batch, Launcher, first_done
 from rlharness_studies.definition import Study
 from rlharness_studies.optuna_study import StoredStudy, suggestions
 from rlharness_studies.space import grid
 from rlharness_studies.statistics import should_prune
+from rlharness_studies.tasks import with_totals
 
 
 class Search:
@@ -39,14 +41,16 @@ class Search:
     def runs_left(self) -> int:
         """At most this many runs, if no trial is pruned."""
         new = max(self._study.trials - len(self._tried), 0) + len(self._retries)
-        begun = [len(trial.scores) for trial in self.trials if trial.state == "running"]
-        return (new + len(begun)) * len(self._study.seeds) - sum(begun)
+        begun = [trial.seeds_done for trial in self.trials if trial.state == "running"]
+        return (
+            (new + len(begun)) * len(self._study.seeds) - sum(begun)
+        ) * self._study.runs_per_seed
 
     def run(self, launcher: Launcher, progress: Progress) -> tuple[Trial, ...]:
         while True:
             self._fill(launcher, progress)
             if not self._running:
-                return tuple(self.trials)
+                return tuple(with_totals(self.trials))
             index = first_done(self._running)
             self._record(index, self._running.pop(index), progress)
 
@@ -79,25 +83,26 @@ class Search:
                 return None
             # The latest trials count as running even if they have ended, which is a matter of luck.
             unknown = [Trial(t.number, t.params, "running") for t in self.trials[known:]]
-            history = self.trials[:known] + unknown
+            history = with_totals(self.trials[:known]) + unknown
         seed = (study.sampler_seed, len(self._tried))
         offers = self._cells or suggestions(study.space, study.objective, history, seed)
         return next(params for params in offers if _identity(params) not in self._tried)
 
     def _advance(self, index: int, launcher: Launcher, progress: Progress) -> None:
         trial, seeds, first = self.trials[index], self._study.seeds, self._study.first_seeds
-        done = len(trial.scores)
+        done = trial.seeds_done
         if trial.error or done == len(seeds):  # Only the state was still to be stored.
             self._store(index, replace(trial, state="failed" if trial.error else "complete"))
             return
         if done:
             earlier = self.trials[:index]
-            if any(other.state == "running" and not other.scores for other in earlier):
+            if any(other.state == "running" and not other.seeds_done for other in earlier):
                 return
-            gains = [self._study.gains(other.scores[:first]) for other in earlier if other.scores]
-            if should_prune(self._study.gains(trial.scores), gains):
+            begun = with_totals(_first_seeds(t, first) for t in (*earlier, trial) if t.seeds_done)
+            *gains, own_gains = (self._study.gains(other.scores) for other in begun)
+            if should_prune(own_gains, gains):
                 self._store(index, replace(trial, state="pruned"))
-                progress.advance(len(seeds) - done)
+                progress.advance((len(seeds) - done) * self._study.runs_per_seed)
                 return
         next_seeds = seeds[done:] if done else seeds[:first]
         self._running[index] = launcher.launch(
@@ -109,7 +114,8 @@ class Search:
         trial = replace(before, run_ids=before.run_ids + found.run_ids)
         if found.error:
             self._store(index, replace(trial, state="failed", score=None, error=found.error))
-            progress.advance(len(self._study.seeds) - len(before.scores) - len(batch.seeds))
+            skipped = len(self._study.seeds) - before.seeds_done - len(batch.seeds)
+            progress.advance(skipped * self._study.runs_per_seed)
             return
         if found.compute_unit != self.compute_unit:
             self.compute_unit = found.compute_unit
@@ -118,18 +124,36 @@ class Search:
             self.score_name = found.score_name
             self._stored.put("score_name", self.score_name)
         scores, compute = before.scores + found.sound_scores, found.compute
+        task_scores = {
+            task: (*before.task_scores.get(task, ()), *(x for x in own if x is not None))
+            for task, own in found.task_scores.items()
+        }
+        seeds_done = before.seeds_done + len(batch.seeds)
         if compute is not None and before.compute is not None:
-            compute += (before.compute - compute) * len(before.scores) / len(scores)
-        trial = replace(trial, scores=scores, score=mean_interval(scores), compute=compute)
-        finished = len(scores) == len(self._study.seeds)
+            compute += (before.compute - compute) * before.seeds_done / seeds_done
+        score = mean_interval(scores) if scores else None
+        trial = replace(trial, scores=scores, score=score, compute=compute, task_scores=task_scores)
+        finished = seeds_done == len(self._study.seeds)
         self._store(index, replace(trial, state="complete") if finished else trial)
 
     def _store(self, index: int, trial: Trial) -> None:
         self._stored.save(trial)
         self.trials[index] = trial
         if trial.state != "running":
-            outcome = trial.error.partition("\n")[0] if trial.error else estimate_text(trial.score)
-            note(f"trial {trial.number} {trial.state}  {setting_text(trial.params)}  {outcome}")
+            setting = setting_text(trial.params)
+            note(f"trial {trial.number} {trial.state}  {setting}  {_outcome(trial)}")
+
+
+def _first_seeds(trial: Trial, count: int) -> Trial:
+    task_scores = {task: own[:count] for task, own in trial.task_scores.items()}
+    return replace(trial, scores=trial.scores[:count], task_scores=task_scores)
+
+
+def _outcome(trial: Trial) -> str:
+    if trial.error:
+        return trial.error.partition("\n")[0]
+    means = [f"{task} {number(fmean(own))}" for task, own in trial.task_scores.items()]
+    return listed(means, 4) or estimate_text(trial.score)
 
 
 def _identity(params: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import itertools
 import random
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,8 +28,8 @@ class Stopped(Exception):
 class Scripted:
     """Stands in for the workers: each batch's scores are a function of its setting and seeds."""
 
-    def __init__(self, score, capacity):
-        self.score, self.capacity, self.launched = score, capacity, []
+    def __init__(self, score, capacity, tasks):
+        self.score, self.capacity, self.launched, self.tasks = score, capacity, [], tasks
 
     def launch(self, params, seeds, stage, progress):
         self.launched += [(stage, seed) for seed in seeds]
@@ -36,7 +37,9 @@ class Scripted:
         batch.seeds = seeds
         scores = tuple(self.score(params, seed) for seed in seeds)
         error = "crashed" if None in scores else None
-        batch.collect = lambda: Measured(scores, (), params["x"], "gradient steps", error)
+        by_task = {task: [1000**n * x for x in scores] for n, task in enumerate(self.tasks)}
+        found = Measured(() if by_task else scores, (), params["x"], "gradient steps", error)
+        batch.collect = lambda: replace(found, task_scores=by_task)
         return batch
 
 
@@ -61,7 +64,7 @@ def run(url, monkeypatch):
             return generator.choice(list(batches))
 
         monkeypatch.setattr(search, "first_done", any_done)
-        run.workers = Scripted(score, capacity)
+        run.workers = Scripted(score, capacity, study.tasks)
         while True:
             try:
                 with open_study(url, study) as stored:
@@ -89,6 +92,14 @@ def test_trials_are_the_same_in_any_order_and_across_interruptions(run, table):
     assert run(table, capacity=8, order=1, stop_every=5) == alone
     assert len({str(trial.params) for trial in alone}) == table.get("trials", 7)
     assert ("pruned" in {trial.state for trial in alone}) == table.get("prune", False)
+
+
+def test_the_same_holds_over_several_tasks(run):
+    table = {"trials": 9, "prune": True, "space": RANGES, "env": ["small", "large"]}
+    alone = run(table)
+    assert run(table, capacity=8, order=1, stop_every=5) == alone
+    assert {trial.state for trial in alone} == {"complete", "pruned"}
+    assert all(0 <= score <= 1 for trial in alone for score in trial.scores)
 
 
 def test_another_sampler_seed_gives_other_trials(run):

@@ -95,13 +95,13 @@ def test_a_changed_study_is_refused_under_its_name(started, change, message):
 def test_more_finalists_or_reordered_keys_are_the_same_study(started):
     space = dict(reversed(TABLE["space"].items()))
     with open_study(started, load_study({**TABLE, "space": space, "finalists": 5})) as stored:
-        assert stored.get("rlharness")["version"] == 1
+        assert stored.get("rlharness")["version"] == 2
 
 
 def test_a_newer_format_is_refused(started):
     study = load_study({**TABLE, "name": "newer"})
     with open_study(started, study) as stored:
-        stored.put("rlharness", {"format": "rlharness-study", "version": 2})
+        stored.put("rlharness", {"format": "rlharness-study", "version": 3})
     with pytest.raises(UsageError, match="upgrade rlharness"), open_study(started, study):
         pass
 

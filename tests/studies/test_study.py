@@ -1,6 +1,7 @@
 """Whole studies of a cheap trainer, through real workers, MLflow and Optuna."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -170,11 +171,12 @@ def test_the_critic_follows_a_searched_actor_and_a_trainer_beside_the_file_stays
         ({"space": {"actor_epochs": {"low": 0, "high": 4}}, "trials": 2}, "at actor_epochs=0"),
         ({"space": {"actor_epochs": {"low": 1, "high": 2.5}}}, "in whole numbers"),
         ({"space": {"rate": {"low": 0, "high": 1}}, "sampler": "grid"}, "continuous range of rate"),
+        ({"space": {"env": ["a", "b"]}}, "env alone is nothing to search"),
         ({"space": {"actor_epochs": [1], "n_epochs": [2]}}, "under two names"),
         ({**COMMAND_STUDY, "command": COMMAND[:2] + COMMAND[3:]}, "no {seed}"),
         ({**COMMAND_STUDY, "space": {"actor_epochs": [1], "lr": [1]}}, "no {lr}"),
         ({**COMMAND_STUDY, "settings": {"w": 1}}, "{actor_epochs} needs the default"),
-        ({**COMMAND_STUDY, "command": [*COMMAND, "{typo}"]}, "{typo} needs its value"),
+        ({**COMMAND_STUDY, "command": [*COMMAND, "{typo}"]}, "{typo} in the command has no value"),
         ({**COMMAND_STUDY, "command": ["no-such-program", *COMMAND]}, "cannot find the program"),
         ({**COMMAND_STUDY, "command": [sys.executable, "t.py", *COMMAND[2:]]}, "no file t.py"),
     ],
@@ -227,6 +229,60 @@ def test_a_cluster_gives_the_same_trials():
     ]
     assert all(0 < trial.params["rate"] < 1 for trial in drawn.trials)
     assert called.winner.params == {"critic_epochs": 3}
+
+
+def test_tasks_count_equally_whatever_their_scale_and_never_win():
+    space = {"env": ["huge", "a", "b"], "critic_epochs": [1, 2, 4]}
+    result = rlharness.study({**SMALL, "name": "tasks", "space": space}, jobs=1, paper="paper")
+    assert cells(result.trials) == [(1,), (2,), (4,)]
+    assert result.winner.params == {"critic_epochs": 4}
+    gains = {task: each.value for task, each in result.winner.task_differences.items()}
+    assert gains == pytest.approx({"huge": -2000, "a": 2, "b": 2}, rel=0.15)
+    # Each task's scores span 3 units and a little noise, so the total gains (2 + 2 − 2) / 3 / 3.3.
+    assert result.winner.difference.value == pytest.approx(0.2, abs=0.03)
+    assert result.summary.endswith("It is worse than the default on huge.")
+    assert re.search(
+        r"^huge & .*\na & .*\nb & .*\nTotal & ", Path("paper/held-out.tex").read_text(), re.M
+    )
+    assert Path("paper/tasks.pdf").resolve() in result.paper_files
+    assert rlharness.run(result.experiment, dry_run=True).config["env"] == ["huge", "a", "b"]
+
+
+def test_a_command_over_tasks_under_any_usual_name():
+    Path("tasks.py").write_text(
+        "import sys\nseed, out, task, x = sys.argv[1:]\n"
+        "open(out + '/log.csv', 'w').write(f'step,return\\n1,{len(task) * int(x)}\\n')\n"
+    )
+    command = [sys.executable, "tasks.py", "{seed}", "{out}", "{env_id}", "{x}"]
+    table = {**SMALL, "experiment": None, "command": command, "settings": {"x": 1}, "seeds": "0"}
+    table["space"] = {"env_id": ["a", "bbb"], "x": [2]}
+    result = rlharness.study(table, name="command-tasks", jobs=1)
+    assert result.winner.task_scores == {"a": (2, 2, 2), "bbb": (6, 6, 6)}
+    assert result.best_command.endswith("'{env}' 2")
+
+
+@pytest.mark.parametrize(("version", "critic_epochs"), [(2, 8), (1, 2)])
+def test_the_default_is_the_users_own_unless_an_older_study_had_another(version, critic_epochs):
+    table = {**SMALL, "name": f"default-{version}", "seeds": "0", "settings": {"critic_epochs": 8}}
+    table["space"] = {"critic_epochs": [2, 4, 6]}
+    with open_study(database_url(None), load_study(table)) as stored:
+        stored.put("rlharness", {**stored.get("rlharness"), "version": version})
+    result = rlharness.study(table, jobs=1)
+    assert result.held_out[0].params == {"critic_epochs": critic_epochs}
+    assert result.verdict == ("no-winner" if version == 2 else "winner")
+    if version == 2:  # The setting with critic = actor joins the best one.
+        assert cells(result.held_out[1:]) == [(6,), (2,)]
+
+
+def test_another_study_takes_over_the_seeds_that_were_trained():
+    table = {**SMALL, "seeds": "0", "settings": {"noise": 0.123}, "space": {"rate": [0.7]}}
+    first = rlharness.study(table, name="first", jobs=1)
+    before = updates()
+    second = rlharness.study(table, name="second", jobs=1)
+    assert updates() == before
+    assert [entry.scores for entry in second.held_out] == [e.scores for e in first.held_out]
+    rlharness.study(table, name="third", jobs=1, reuse=False)
+    assert updates() == before + before
 
 
 def stop_in_mid_trial(name, storage, stop_signal):

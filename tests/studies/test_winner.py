@@ -106,6 +106,12 @@ def test_equally_good_settings_give_a_winner_at_most_5_percent_of_the_time(case,
     assert study_calibration.winner_rate(draw, 1000, 8, held_out_seeds) <= 0.05
 
 
+@pytest.mark.parametrize("case", ["normal", "skewed", "saturated"])
+def test_so_they_do_over_three_tasks_of_very_different_scales(case):
+    draw = study_calibration.EQUALLY_GOOD[case]
+    assert study_calibration.winner_rate(draw, 300, 8, 16, study_calibration.THREE_TASKS) <= 0.05
+
+
 def test_the_same_simulation_catches_a_winner_judged_on_the_search_seeds():
     assert study_calibration.naive_rate(study_calibration.normal, 1000, 8) > 0.1
 

@@ -64,6 +64,8 @@ class Toy:
         value = (
             float(self.fault) if self.fault in ("nan", "inf") else config.effect * quality + luck
         )
+        if config.env == "huge":  # Here the order of the settings is reversed.
+            value = -1000 * value
         return {"episode_return": value, "gradient_steps": self.env_steps * sum(epochs)}
 
     def policy(self):

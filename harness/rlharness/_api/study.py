@@ -1,10 +1,12 @@
 """`rlharness.study`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.launching.command import find_interpreter
 from rlharness_core.records.study_result import StudyResult
 from rlharness_core.records.text import command_line
 from rlharness_studies.definition import Study
@@ -25,6 +27,10 @@ def study(
     jobs: int | None = None,
     cluster: str | None = None,
     retry_failed: bool = False,
+    envs: Sequence[str] = (),
+    python: str | Path | None = None,
+    reuse: bool = True,
+    paper: str | Path | None = None,
 ) -> StudyResult:
     """Search settings, then test the best against the default on fresh seeds.
 
@@ -44,6 +50,10 @@ def study(
         jobs: How many workers train at once. By default, one for each core.
         cluster: The address of a Dask scheduler to train on.
         retry_failed: Try each setting that failed once more.
+        envs: The tasks. A setting is scored on all of them together.
+        python: The trainer's interpreter or virtual environment.
+        reuse: Whether a seed that was trained before, from the very same inputs, is taken over.
+        paper: A folder for the main figures as PDF and SVG, and the tables as LaTeX and CSV.
 
     Raises:
         UsageError: The study is not valid, or its name stands for another. No trial has run.
@@ -55,8 +65,11 @@ def study(
         "trials": trials,
         "name": name,
         "storage": storage,
+        "env": [envs] if isinstance(envs, str) else list(envs) or None,
     }
     loaded = load_study(study, settings=settings, overrides=overrides)
+    if python:
+        loaded = replace(loaded, python=str(python) if cluster else find_interpreter(python))
 
     from rlharness_studies.driver import run_study  # A bad file is refused before this slow import.
 
@@ -68,6 +81,8 @@ def study(
             jobs=jobs,
             cluster=cluster,
             retry_failed=retry_failed,
+            reuse=reuse,
+            paper=None if paper is None else Path(paper).expanduser(),
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt("interrupted; the same command goes on from here") from None
@@ -82,10 +97,15 @@ def _command(
         "held_out_seeds": format_seeds(loaded.held_out_seeds),
         "trials": loaded.most_trials,
         "name": loaded.name,
+        "env": overrides["env"],
     }
     return command_line(
         "study",
         ["STUDY" if isinstance(source, Mapping) else source],
-        {**{key: value for key, value in values.items() if overrides[key]}, "set": settings},
+        {
+            **{key: value for key, value in values.items() if overrides[key]},
+            "set": settings,
+            "python": loaded.python,
+        },
         loaded.command if overrides["command"] else (),
     )

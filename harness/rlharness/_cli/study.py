@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rlharness
-from rlharness._cli.shared import Outcome, add_seeds, add_settings, add_workers
+from rlharness._cli.shared import (
+    Outcome,
+    add_envs,
+    add_python,
+    add_seeds,
+    add_settings,
+    add_workers,
+)
 from rlharness_core.records.text import estimate_text, table_lines
 from rlharness_core.records.verdicts import EXIT_ERROR, EXIT_PASSED
 
@@ -19,7 +26,7 @@ if TYPE_CHECKING:
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s STUDY [options] [-- COMMAND ...]"
     parser.add_argument(
-        "study", metavar="STUDY", help="a TOML or YAML file, or epochs-cartpole or epochs-pendulum"
+        "study", metavar="STUDY", help="a TOML or YAML file, or a preset such as epochs-cartpole"
     )
     add_seeds(parser)
     parser.add_argument(
@@ -31,6 +38,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--storage", metavar="URL", help="sqlite:///FILE or postgresql://...")
     parser.add_argument("--out", metavar="DIR", help="where the report and best.toml go")
     parser.add_argument("--retry-failed", action="store_true", help="run failed settings again")
+    parser.add_argument(
+        "--paper", metavar="FOLDER", help="also write PDF and SVG figures, and LaTeX and CSV tables"
+    )
+    parser.add_argument(
+        "--no-reuse", dest="reuse", action="store_false", help="take no seeds from other runs"
+    )
+    add_envs(parser)
+    add_python(parser)
     add_workers(parser)
     parser.set_defaults(command=[])
 
@@ -51,10 +66,14 @@ def execute(arguments: Namespace) -> Outcome:
         jobs=arguments.jobs,
         cluster=arguments.cluster,
         retry_failed=arguments.retry_failed,
+        envs=arguments.envs,
+        python=arguments.python,
+        reuse=arguments.reuse,
+        paper=arguments.paper,
     )
     best = {"experiment": result.experiment, "best_command": result.best_command}
     plain_keys = "name verdict summary error seeds held_out_seeds compute_unit pareto_front"
-    plain_keys += " importances warnings storage run_id report"
+    plain_keys += " importances warnings storage run_id report score_name tasks paper_files"
     data = {
         **{key: getattr(result, key) for key in plain_keys.split()},
         "winner": result.winner and {**_entry(result.winner), **best},
@@ -67,10 +86,13 @@ def execute(arguments: Namespace) -> Outcome:
 
 def _entry(entry: "Trial | HeldOut") -> dict[str, Any]:
     """An estimate becomes `{"value", "low", "high"}`."""
-    return {
-        key: value._asdict() if hasattr(value, "_asdict") else value
-        for key, value in asdict(entry).items()
-    }
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        return value._asdict() if hasattr(value, "_asdict") else value
+
+    return dict(plain(asdict(entry)))
 
 
 def _lines(result: "StudyResult") -> Iterator[str]:
@@ -87,8 +109,12 @@ def _lines(result: "StudyResult") -> Iterator[str]:
         )
         for entry in result.held_out
     ]
-    heading = ("on fresh seeds", "", result.score_name, "minus default", result.compute_unit)
+    heading = ("on fresh seeds", "", result.total_name, "minus default", result.compute_unit)
     yield from table_lines([heading, *rows], "  ") if rows else ()
+    if result.tasks and any(entry.task_scores for entry in result.held_out):
+        from rlharness_reports.study_tasks import task_rows
+
+        yield from ("", *table_lines(task_rows(result), "  "), "")
     yield from (f"  warning: {warning}" for warning in result.warnings)
     best = "the winner" if result.winner else "the default"
     if result.experiment:
@@ -97,6 +123,8 @@ def _lines(result: "StudyResult") -> Iterator[str]:
         yield f"  {best}: {result.best_command}"
     if result.report:
         yield f"  report: {_short(result.report)}"
+    if result.paper_files:
+        yield f"  for a paper: {_short(result.paper_files[0].parent)}"
 
 
 def _short(path: Path) -> str:

@@ -27,6 +27,12 @@ class Trial:
     """The mean cost of a seed, in the study's `compute_unit`."""
     run_ids: tuple[str, ...] = ()
     error: str | None = None
+    task_scores: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """With several tasks: each one's own scores, of which `scores` is the normalised mean."""
+
+    @property
+    def seeds_done(self) -> int:
+        return len(next(iter(self.task_scores.values()), self.scores))
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,10 @@ class HeldOut:
     compute: float | None = None
     run_ids: tuple[str, ...] = ()
     error: str | None = None
+    task_scores: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """As for a trial."""
+    task_differences: Mapping[str, Estimate] = field(default_factory=dict)
+    """On each task, this setting minus the default. The tasks' intervals hold together at 95%."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,14 @@ class StudyResult:
     report: Path | None = None
     run_id: str | None = None
     """The study's own record in MLflow."""
+    tasks: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """With several tasks: the scores that count as 0 and as 1 on each."""
+    paper_files: tuple[Path, ...] = ()
+
+    @property
+    def total_name(self) -> str:
+        """What `scores` holds, which with several tasks is their normalised mean."""
+        return f"normalised {self.score_name}" if self.tasks else self.score_name
 
     @property
     def verdict(self) -> Literal["winner", "no-winner", "error"]:

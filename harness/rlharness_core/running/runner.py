@@ -250,7 +250,11 @@ class Runner:
         return inspected, future
 
     def submit_call(
-        self, function: Callable[..., T], *arguments: Any, beside: Experiment | None = None
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        beside: Experiment | None = None,
+        python: str | None = None,
     ) -> Future[T]:
         """Call a picklable function on a worker. If that worker is lost, another tries once.
 
@@ -258,7 +262,7 @@ class Runner:
         """
         spec = WorkerSpec()
         if beside or not self._cluster:
-            spec = self._spec(self._import_paths(beside), beside, None, None)
+            spec = self._spec(self._import_paths(beside), beside, None, python)
         return self._call(spec, Call(function, arguments))
 
     def stop(self) -> None:
