@@ -133,6 +133,7 @@ def test_prompts_come_from_text_or_json_lines_and_are_used_equally(tmp_path):
         ({"model": "./nowhere"}, "^model: there is no folder ./nowhere"),
         ({"model": "empty"}, "^model: cannot load 'empty'"),
         ({"model": f"{HERE}:prompts"}, r"must return \(model, tokenizer\)"),
+        ({"model": "encoder"}, "^model: encoder is not a causal language model"),
         ({"prompts": "blank.txt"}, "^prompts: blank.txt has no prompts"),
         ({"prompts": "absent.txt"}, "^prompts: cannot read absent.txt"),
         ({"prompts": "bad.jsonl"}, "^prompts: line 2 of bad.jsonl is not of the form"),
@@ -155,6 +156,7 @@ def test_bad_input_is_refused_before_training(settings, message, tmp_path, monke
     (tmp_path / "bad.jsonl").write_text('{"prompt": "b"}\n{"text": "b"}\n')
     (tmp_path / "long.txt").write_text(f"{'b ' * 14}\n{'b ' * 15}\n")
     saved(tiny("gpt2"), "lm")
+    saved(tiny("bert", intermediate_size=8), "encoder")
     saved(tiny("gpt2", CLASSIFIER), "classifier")
     with pytest.raises(UsageError, match=message):
         resolve(load_experiment({"trainer": "lm-ppo", **SETTINGS, **settings}))

@@ -21,12 +21,28 @@ Tokenizer = Any
 
 def load_language_model(source: str, key: str) -> tuple[Model, Tokenizer]:
     """A causal language model in float32, with dropout off. Errors name the config `key`."""
-    if not is_import_path(source):
-        return load_pretrained("AutoModelForCausalLM", source, key)
-    made = call_users(source, key)
-    if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
-        raise ValueError(f"{key}: {source} must return (model, tokenizer), not {made!r:.60}")
-    return made[0].float().eval().requires_grad_(True), made[1]
+    if is_import_path(source):
+        made = call_users(source, key)
+        if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
+            raise ValueError(f"{key}: {source} must return (model, tokenizer), not {made!r:.60}")
+        model, tokenizer = made[0].float().eval().requires_grad_(True), made[1]
+    else:
+        model, tokenizer = load_pretrained("AutoModelForCausalLM", source, key)
+    if _reads_later_tokens(model):
+        raise ValueError(
+            f"{key}: {source} is not a causal language model, since its output for a token depends "
+            "on later ones; give a decoder such as distilbert/distilgpt2"
+        )
+    return model, tokenizer
+
+
+@torch.no_grad()
+def _reads_later_tokens(model: Model) -> bool:
+    """The library also loads an encoder such as BERT as a causal model."""
+    tokens = torch.tensor([[1, 0], [1, 1]], device=model.device)
+    mask = torch.ones_like(tokens)
+    first, second = model(input_ids=tokens, attention_mask=mask, use_cache=False).logits[:, 0]
+    return bool((first - second).norm() > 1e-3 * first.norm())
 
 
 def load_pretrained(auto_class: str, source: str, key: str) -> tuple[Model, Tokenizer]:
