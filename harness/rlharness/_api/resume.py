@@ -90,7 +90,7 @@ def _select(store: Store, name: str) -> list[StoredRun]:
     for run in newest.values():
         if run.status == "running":
             raise UsageError(f"{run.run_id} is still running; stop it first, or let it finish")
-        if error := store.unsettled.get(run.tags.get(layout.DRIVER, "")):
+        if error := store.unrecovered.get(run.tags.get(layout.OWNER_ID, "")):
             raise error
     return [newest[key] for key in sorted(newest)]
 

@@ -39,8 +39,8 @@ def find_earlier_runs(store: Store, manifest: Manifest, reuse: Reuse) -> list[Ea
     found = []
     for run in store.find(wanted):
         is_own = own_tags.items() <= run.tags.items()
-        unsettled = run.tags.get(layout.DRIVER) in store.unsettled
-        if run.seed not in manifest.seeds or run.status == "running" or unsettled:
+        unrecovered = run.tags.get(layout.OWNER_ID) in store.unrecovered
+        if run.seed not in manifest.seeds or run.status == "running" or unrecovered:
             continue
         if is_own or run.status in COMPLETE:
             snapshot = read_snapshot(store.file_reader(run)) or Snapshot(run.seed or 0)

@@ -1,7 +1,7 @@
 """Work that MLflow does not have yet, kept on disk under a lock that shows its owner to be alive.
 
 Each driver has a folder. A checkpoint lands there first, and leaves once MLflow has the run's end.
-Whoever finds a folder whose lock is free settles the runs for the dead driver.
+Whoever finds a folder whose lock is free recovers the runs for the dead driver.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class Outbox:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.driver = folder.name
+        self.owner_id = folder.name
         self._lock = FileLock(folder / _LOCK_FILE, thread_local=False)
 
     @classmethod

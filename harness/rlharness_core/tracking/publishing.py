@@ -125,19 +125,19 @@ def publish(tracker: Tracker, run: OpenRun, snapshot: Snapshot) -> None:
     tracker.set_status(run.run_id, layout.MLFLOW_STATUS[snapshot.status])
 
 
-def settle(tracker: Tracker, outbox: Outbox) -> None:
+def recover(tracker: Tracker, outbox: Outbox) -> None:
     """End each run that a driver left open with what its outbox holds, and remove the outbox."""
     for entry in outbox.names("*.manifest"):
         if manifest := read_manifest(outbox.get(entry).get):
             rows = tracker.search({layout.SUBMISSION: manifest.submission})
             existing = {int(row.tags[layout.SEED]): row.run_id for row in rows}
-            register(tracker, {layout.DRIVER: outbox.driver}, manifest, existing)
+            register(tracker, {layout.OWNER_ID: outbox.owner_id}, manifest, existing)
         outbox.discard(entry)
     refusals = []
-    for row in tracker.search({layout.DRIVER: outbox.driver}):
+    for row in tracker.search({layout.OWNER_ID: outbox.owner_id}):
         try:
             if row.status == "RUNNING":
-                _settle_run(tracker, outbox, row)
+                _recover_run(tracker, outbox, row)
         except StoreRefusalError as refusal:  # One run that is refused must not hold up the rest.
             refusals.append(refusal)
     if refusals:
@@ -145,7 +145,7 @@ def settle(tracker: Tracker, outbox: Outbox) -> None:
     outbox.remove()
 
 
-def _settle_run(tracker: Tracker, outbox: Outbox, row: Row) -> None:
+def _recover_run(tracker: Tracker, outbox: Outbox, row: Row) -> None:
     if row.tags[layout.KIND] != layout.TRAINED:
         tracker.delete(row.run_id)  # Half of an import or a record, which its command will redo.
         return

@@ -78,7 +78,7 @@ class Recorder:
         with self._store.exclusive(), self._writing:
             for run in runs:
                 (now,) = self._store.require(run.run_id)
-                if now.tags[layout.DRIVER] != run.tags[layout.DRIVER]:
+                if now.tags[layout.OWNER_ID] != run.tags[layout.OWNER_ID]:
                     raise UsageError(f"another command has resumed {run.run_id}; let it go on")
             for run in runs:
                 self._tracker.log(run.run_id, tags=self._ownership())
@@ -144,7 +144,7 @@ class Recorder:
             with self._store.exclusive(), self._writing:
                 try:
                     if self._open or self._outbox.names("*.manifest"):
-                        publishing.settle(self._tracker, self._outbox)
+                        publishing.recover(self._tracker, self._outbox)
                     self._outbox.remove()
                 except StoreRefusalError as error:
                     note(
@@ -161,7 +161,7 @@ class Recorder:
             self._watcher.communicate(b"done")
 
     def _ownership(self) -> dict[str, str]:
-        return {layout.DRIVER: self._outbox.driver, **(_pulse() if self._store.shared else {})}
+        return {layout.OWNER_ID: self._outbox.owner_id, **(_pulse() if self._store.shared else {})}
 
     def _publish(self, run_id: str, snapshot: Snapshot) -> None:
         publishing.publish(self._tracker, self._open[run_id], snapshot)

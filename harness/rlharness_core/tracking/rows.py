@@ -71,7 +71,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
     if status == "failed" and tags.get(layout.STATUS) == "diverged":
         status = "diverged"
     silent_seconds = time.time() - float(tags.get(layout.HEARTBEAT, "inf"))
-    dead = tags.get(layout.DRIVER) in dead_drivers
+    dead = tags.get(layout.OWNER_ID) in dead_drivers
     if status == "running" and (dead or silent_seconds > layout.PRESUMED_DEAD_AFTER_SECONDS):
         status = "interrupted"
     seed = tags.get(layout.SEED, row.params.get("seed", ""))

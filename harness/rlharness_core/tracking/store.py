@@ -25,7 +25,7 @@ from rlharness_core.tracking import layout
 from rlharness_core.tracking.database import ARTIFACT_FOLDER, DATABASE_FILE, open_database
 from rlharness_core.tracking.groups import current_runs, load_run
 from rlharness_core.tracking.outbox import Outbox
-from rlharness_core.tracking.publishing import FileReader, file_reader, settle, snapshot_entry
+from rlharness_core.tracking.publishing import FileReader, file_reader, recover, snapshot_entry
 from rlharness_core.tracking.rows import FOREIGN, refuse_newer, stored_run
 from rlharness_core.tracking.rows import StoredRun as StoredRun
 from rlharness_core.tracking.tracker import Row, Tracker
@@ -49,13 +49,13 @@ def open_existing_store() -> "Store":
 
 
 def open_store(start: Path | None = None) -> "Store":
-    """The store of the project around `start` (the current folder), with dead commands settled."""
+    """The store of the project around `start` (the current folder), with dead runs recovered."""
     folder, uri = state_dir(start), os.environ.get(URI_VARIABLE)
     tracker = _open_named(uri, folder) if uri else open_database(folder)
     tracker.ping()
     outboxes = folder / "outbox" / (hashlib.sha256(uri.encode()).hexdigest()[:16] if uri else "own")
     store = Store(tracker, folder.parent, outboxes, shared=bool(uri))
-    store.settle_abandoned()
+    store.recover_abandoned()
     return store
 
 
@@ -80,7 +80,7 @@ class Store:
         self.tracker, self.project = tracker, project
         self.shared = shared
         """Whether other machines may be reading and writing it."""
-        self.unsettled: dict[str, OSError] = {}
+        self.unrecovered: dict[str, OSError] = {}
         """Dead drivers whose work could not be handed to MLflow yet, and why."""
         self._outboxes = outboxes
 
@@ -93,17 +93,17 @@ class Store:
         with self.exclusive():
             return Outbox.create(self._outboxes)
 
-    def settle_abandoned(self) -> None:
+    def recover_abandoned(self) -> None:
         """End the runs of commands that were killed, or that could not reach the store."""
         if not any(self._outboxes.glob("*/")):
             return
         with self.exclusive():
             for outbox in Outbox.abandoned(self._outboxes):
                 try:
-                    settle(self.tracker, outbox)
-                    self.unsettled.pop(outbox.driver, None)
+                    recover(self.tracker, outbox)
+                    self.unrecovered.pop(outbox.owner_id, None)
                 except OSError as error:
-                    self.unsettled[outbox.driver] = error
+                    self.unrecovered[outbox.owner_id] = error
                     note(
                         f"results of an earlier command are waiting in {outbox.location()}: {error}"
                     )
@@ -122,8 +122,8 @@ class Store:
 
     def _stored_run(self, row: Row) -> StoredRun:
         """A run that came to its end is listed so, even while its results wait in an outbox."""
-        run, owner = stored_run(row, self.unsettled), row.tags.get(layout.DRIVER, "")
-        if row.status == "RUNNING" and owner in self.unsettled:
+        run, owner = stored_run(row, self.unrecovered), row.tags.get(layout.OWNER_ID, "")
+        if row.status == "RUNNING" and owner in self.unrecovered:
             files = Outbox(self._outboxes / owner).get(snapshot_entry(run.run_id))
             ended = read_snapshot(files.get, with_checkpoint=False)
             if ended and ended.status in COMPLETE:
@@ -133,7 +133,7 @@ class Store:
 
     def _refuse_waiting(self, run: StoredRun) -> None:
         """Raise why a run's results are not in the store yet, if they are not."""
-        error = self.unsettled.get(run.tags.get(layout.DRIVER, ""))
+        error = self.unrecovered.get(run.tags.get(layout.OWNER_ID, ""))
         if error and run.status in COMPLETE and run.tags.get(layout.STATUS) != run.status:
             raise error
 
@@ -246,7 +246,7 @@ class Store:
         outbox = self.new_outbox()
         own_tags = {layout.VERSION: str(layout.LAYOUT_VERSION), layout.KIND: kind}
         try:
-            own_tags |= {layout.DRIVER: outbox.driver}
+            own_tags |= {layout.OWNER_ID: outbox.owner_id}
             yield self.tracker.create_run(experiment, label, {**tags, **own_tags})
             with self.exclusive():
                 outbox.remove()

@@ -93,7 +93,7 @@ def test_a_record_that_was_not_saved_whole_is_never_found(store, client, tmp_pat
     with pytest.raises(StoreError):
         store.save_record("study", "half", files={"report.html": tmp_path / "missing"})
     assert store.lookup("half") == []
-    store.settle_abandoned()
+    store.recover_abandoned()
     assert not client.search_runs([client.get_experiment_by_name("rlharness study").experiment_id])
 
 
