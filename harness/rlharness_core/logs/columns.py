@@ -13,6 +13,7 @@ from rlharness_core.logs.identity_columns import (
     Rows,
     distinct,
     identity_columns,
+    in_one_spelling,
     rows_by_run,
     setting_column,
     summary_rows,
@@ -44,6 +45,8 @@ def logs_of_table(table: Table, kind: Kind, reading: Reading) -> list[Log]:
     identity = identity_columns(cells)
     if reading.is_one_run:
         identity = {role: identity[role] for role in ("env", "run", "seed") if role in identity}
+    for role in identity.keys() & {"variant", "domain", "env", "task"}:
+        cells[identity[role]] = in_one_spelling(cells[identity[role]])
     axis = _choose_axis(table, cells, identity, reading)
     counts = np.zeros(len(table.lines), np.int64)
     if axis.column != names.FINAL_SCORES:

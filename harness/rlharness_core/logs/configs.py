@@ -46,11 +46,11 @@ def config_of_run(source: Path, reading: Reading) -> dict[str, Any]:
 def identity_in(config: Mapping[str, Any]) -> Identity:
     """Read the task, variant and seed from settings whose nested keys are joined by dots."""
     parts = [_setting(config, role) for role in (names.DOMAINS, names.ENVS, names.TASKS)]
-    seed = _setting(config, names.SEEDS) or ""
+    seed = re.fullmatch(r"([0-9]{1,18})(\.0*)?", _setting(config, names.SEEDS) or "")
     return Identity(
         task_name(parts) if any(parts[1:]) else None,
         _setting(config, names.ALGORITHMS),
-        int(seed) if re.fullmatch(r"[0-9]{1,18}", seed) else None,
+        int(seed[1]) if seed else None,
     )
 
 
@@ -64,7 +64,7 @@ def _setting(config: Mapping[str, Any], wanted: tuple[str, ...]) -> str | None:
     by_depth: dict[int, dict[str, str]] = {}
     for key, value in config.items():
         text = str(value).strip()
-        if type(value) in (str, int) and text.lower() not in _UNSET and text[0] not in "<$":
+        if type(value) in (str, int, float) and text.lower() not in _UNSET and text[0] not in "<$":
             path = re.sub(r"\.(name|id|value)$", "", key).split(".")
             # Deep inside a config, only the longer names still mean the run's own task.
             if len(path) == 1 or "_" in path[-1] or path[-1] in ("seed", "task"):

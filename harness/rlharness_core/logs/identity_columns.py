@@ -1,6 +1,8 @@
 """The columns of a table that say whose each row is: its task, variant, run and seed."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -44,23 +46,34 @@ def identity_columns(cells: Cells) -> dict[str, str]:
     return found
 
 
+def in_one_spelling(column: Sequence[str]) -> Sequence[str]:
+    """Names that differ only in case, Unicode form or a full stop get their commonest spelling."""
+    usual: dict[str, str] = {}
+    spelled = {
+        cell: usual.setdefault(unicodedata.normalize("NFKC", cell).casefold().strip(" ."), cell)
+        for cell, _ in Counter(column).most_common()
+    }
+    return column if len(usual) == len(spelled) else [spelled[cell] for cell in column]
+
+
 def summary_rows(cells: Cells) -> list[int]:
     """The rows that a spreadsheet's user added, with `Total` or `Mean` in one of these columns."""
     rows: set[int] = set()
-    for name in cells:
-        words = {cell for cell in set(cells[name]) if _SUMMARY.fullmatch(cell.strip(" :.\t"))}
-        # Variants may well be called `mean` and `max`, but they have as many rows as the others.
-        times = [cells[name].count(word) for word in words]
-        others = [cell for cell in cells[name] if cell not in words] if words else []
-        are_numbers = all(map(is_number, distinct(others)))
-        usual = len(others) / max(len(set(others)), 1)
-        words = {
-            word
-            for word, n in zip(words, times, strict=True)
-            if are_numbers or n < usual or "total" in word.lower() or name in names.RUNS
-        }
-        rows |= {row for row, cell in enumerate(cells[name]) if cell in words} if words else set()
+    for name, column in cells.items():
+        if labels := _summary_labels(name, Counter(column)):
+            rows |= {row for row, cell in enumerate(column) if cell in labels}
     return sorted(rows)
+
+
+def _summary_labels(name: str, times: Counter[str]) -> set[str]:
+    """Variants may well be called `mean` and `max`, but then they have as many rows as the rest."""
+    words = {cell for cell in times if _SUMMARY.fullmatch(cell.strip(" :.\t"))}
+    if not words:
+        return words
+    others = {cell: n for cell, n in times.items() if cell.strip() and cell not in words}
+    if name in names.RUNS or all(map(is_number, others)):
+        return words
+    return {word for word in words if times[word] < min(others.values()) or "total" in word.lower()}
 
 
 def rows_by_run(count: int, columns: list[Sequence[str]]) -> list[tuple[tuple[str, ...], Rows]]:

@@ -53,18 +53,25 @@ def _pair(given: Any, where: str) -> tuple[float, float]:
     return low, high
 
 
+def _is_header(row: list[str]) -> bool:
+    return bool(names.find(_HIGH, row)) and len(row) > 1 and any(map(str.strip, row[1:]))
+
+
 def _read_table(path: Path) -> References:
     lines = read_text(path).split("\n")
     for delimiter in DELIMITERS:
         rows = split_rows(path, lines, delimiter)
-        starts = [index for index, (_, row) in enumerate(rows) if names.find(_HIGH, row[1:])]
+        starts = [index for index, (_, row) in enumerate(rows) if _is_header(row)]
         if starts:
             break
     else:
         raise UsageError(f"{path}: no column is named `high`, `max` or `human`; {_FORM}")
     (_, header), *rows = rows[starts[0] :]
     low, high = (names.find(role, header) for role in (_LOW, _HIGH))
-    task = names.find((*names.TASKS, *names.ENVS), header) or header[0]
+    task = names.find((*names.TASKS, *names.ENVS), header)
+    task = task or next((name for name in header if name not in (low, high)), None)
+    if task is None:
+        raise UsageError(f"{path}: no column names the tasks; {_FORM}")
     if low is None and any(is_number(cell) for _, row in rows[:1] for cell in row[2:]):
         raise UsageError(f"{path}: no column is named `low`, `min` or `random`; {_FORM}")
     cells = {

@@ -1,6 +1,7 @@
 """What other tools call the step, the return and the run. Case and punctuation do not matter."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar
@@ -141,7 +142,7 @@ METRIC_NAMES = ("metric", "metric_name", "key", "tag", "variable")
 @lru_cache(maxsize=10_000)
 def key(name: str) -> str:
     """`Episode Return` and `episode_return` are one name; `_step` and `step` are two."""
-    name = name.strip().lower()
+    name = unicodedata.normalize("NFKC", name).strip().lower()
     return ("_" if name == "_step" else "") + re.sub(r"[\W_]+", "", name)
 
 

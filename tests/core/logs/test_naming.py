@@ -175,3 +175,10 @@ def test_a_file_of_seeds_for_each_task_in_a_folder_for_each_agent(tmp_path):
         f"step,reward,seed\n{rows}",
     )
     assert cells(tmp_path) == three_each(("sac", "mine"), ("lift", "lift-2"))
+
+
+def test_a_name_that_was_typed_in_two_ways_is_one_variant(tmp_path):
+    names = ["Café", "Café", "CAFE\u0301", "café.", "mean", "mean"]
+    rows = "".join(f"{name},{seed},10,1\n" for seed, name in enumerate(names))
+    (tmp_path / "all.csv").write_text(f"agent,seed,step,return\n{rows}")
+    assert cells(tmp_path / "all.csv") == {("Café", None): 4, ("mean", None): 2}

@@ -40,6 +40,7 @@ SAME_TABLE = {
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("000;", ".000;").replace("1240", "1.240"),
     "thousands spaces": GERMAN.replace("000;", "\u00a0000;"),
+    "thousands spaces and a point": CLEAN.replace("1240", "1 240").replace(",", ";"),
     "thousands commas": CLEAN.replace("1240.125", '"1,240.125"').replace("1000", '"1,000"'),
     "Excel's separator line": f"sep=;\n{GERMAN}",
     "letter case": CLEAN.upper(),
