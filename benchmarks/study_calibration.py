@@ -23,7 +23,7 @@ import rlharness
 from rlharness_core.records.study_result import HeldOut, Trial
 from rlharness_studies.statistics import difference
 from rlharness_studies.tasks import common_scale, with_totals
-from rlharness_studies.winner import choose_finalists, judge
+from rlharness_studies.winner import choose_finalists, judge_finalists
 
 Draw = Callable[[Generator, int], NDArray[np.float64]]
 """Scores for a number of seeds, with a row for each cell."""
@@ -111,7 +111,10 @@ def winner_rate(
         finalists = choose_finalists(with_totals(trials), CELLS[DEFAULT], 3, 1, by_front=False)
         numbers = [DEFAULT, *(trial.number for trial in finalists)]
         entries = [HeldOut(CELLS[n], **fresh[n]) for n in numbers]
-        winners += judge(with_totals(entries, common_scale([*trials, *entries])), 1)[1] is not None
+        winners += (
+            judge_finalists(with_totals(entries, common_scale([*trials, *entries])), 1)[1]
+            is not None
+        )
     return winners / studies
 
 

@@ -55,7 +55,7 @@ def diff_block(title: str, diff: str, *, fold: bool = False) -> Block:
 
 
 def _tables(noun: str, names: Sequence[Inline], rows: list[list[Cell]]) -> Iterator[Block]:
-    """In a long table, the keys that only some sides have would bury the values that changed."""
+    """The differences. In a long table, the keys that only some sides have are folded away."""
     partial = [row for row in rows if None in row] if len(rows) > _MOST_UNFOLDED_ROWS else []
     main = Table([noun, *names], [row for row in rows if row not in partial])
     if len(main.rows) > _MOST_UNFOLDED_ROWS:

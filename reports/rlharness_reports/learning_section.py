@@ -135,8 +135,12 @@ def differences_table(comparisons: Sequence[Comparison]) -> PaperTable:
 
 
 def _most_telling(shown: list[Panel], by_env: dict[str | None, list[Judged]]) -> list[str | None]:
-    def worst(env: str | None) -> int:
-        return min(_FIRST_DRAWN.index(one.row.verdict) for one in by_env[env])
+    def worst(env: str | None) -> tuple[int, float]:
+        """Among equal verdicts, the task where a seed of the candidate is least often ahead."""
+        rows = [one.row for one in by_env[env]]
+        return min(
+            (_FIRST_DRAWN.index(r.verdict), r.probability_of_improvement.value) for r in rows
+        )
 
     return sorted((panel.env for panel in shown), key=worst)[:MOST_DRAWN_ENVS]
 
@@ -173,7 +177,7 @@ def _difference_table(judged: Sequence[Judged], several_candidates: bool) -> Tab
 def _sides(
     base_name: str, judged: Sequence[Judged], criterion: Criterion
 ) -> list[tuple[int, str, SideSummary]]:
-    """The base, again only where a shorter candidate made its scores other ones, and the rest."""
+    """The base and the candidates. The base is listed again where it has another range of steps."""
     sides: list[tuple[int, str, SideSummary]] = []
     base_scores, ends = None, {one.row.env_steps[1] for one in judged}
     for position, name, row in judged:

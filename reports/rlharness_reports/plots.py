@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +37,7 @@ COLUMN_WIDTH_INCHES = 3.25
 _FONT_POINTS = 10.5
 _CSS_PIXELS_PER_INCH = 100
 _DOTS_PER_INCH = 160
-_LEGEND_CHARACTERS, _LEGEND_KEY_CHARACTERS = 58, 6
+_LEGEND_CHARACTERS, _LEGEND_KEY_CHARACTERS = 66, 6
 _DASHES = ("-", "--", "-.", ":")
 _STYLE = {
     "pdf.fonttype": 42,  # Publishers refuse Matplotlib's default, Type 3 fonts.
@@ -153,6 +154,7 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     widths = [len(name) + _LEGEND_KEY_CHARACTERS for name in names]
     fitting = max(1, _LEGEND_CHARACTERS // max(widths))
     columns = len(names) if sum(widths) <= _LEGEND_CHARACTERS else fitting
+    columns = math.ceil(len(names) / math.ceil(len(names) / columns))  # Rows of equal length.
     handles = [handle for handle, _ in entries]
     axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, handletextpad=0.2)
 

@@ -25,7 +25,7 @@ ORIGIN_TAG = "rlharness.study.origin"
 Key = TypeVar("Key")
 
 
-class Batch:
+class SettingRuns:
     """The runs of one setting, as they come in."""
 
     def __init__(self, study: Study, seeds: Sequence[int], progress: Progress) -> None:
@@ -53,7 +53,7 @@ class Batch:
         return measure_tasks(runs, self._objective)
 
 
-def first_done(batches: Mapping[Key, Batch]) -> Key:
+def first_done(batches: Mapping[Key, SettingRuns]) -> Key:
     """Take in results until one of the batches has all of its own."""
     while True:
         for key, batch in batches.items():
@@ -85,16 +85,16 @@ class Launcher:
 
     def launch(
         self, params: Mapping[str, Any], seeds: Sequence[int], stage: str, progress: Progress
-    ) -> Batch:
+    ) -> SettingRuns:
         tags = {STUDY_TAG: self._study.name, STAGE_TAG: stage, ORIGIN_TAG: self._origin}
-        batch = Batch(self._study, seeds, progress)
+        batch = SettingRuns(self._study, seeds, progress)
         for task, job in self._study.jobs(params).items():
             job = replace(job, name=f"{self._study.name}-{stage}", seeds=tuple(seeds))
             self._submit(batch, task, job, tags, self._reuse)
         return batch
 
     def _submit(
-        self, batch: Batch, task: str, job: Job, tags: Mapping[str, str], reuse: Reuse
+        self, batch: SettingRuns, task: str, job: Job, tags: Mapping[str, str], reuse: Reuse
     ) -> None:
         inspected = self._runner.inspect(job, python=self._study.python)
 

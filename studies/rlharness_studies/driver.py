@@ -118,7 +118,7 @@ def _conclude(
     held_out: tuple[HeldOut, ...] = ()
     best, error = None, None
     if complete:
-        held_out, best = winner.judge(with_totals(entries, scale), objective.sign)
+        held_out, best = winner.judge_finalists(with_totals(entries, scale), objective.sign)
         if held_out[0].error:
             error = f"The default failed, so nothing can be said to beat it: {_line(held_out[0])}"
     else:
@@ -147,7 +147,7 @@ def _conclude(
         pareto_front=tuple(trial.number for trial in winner.front_of(trials, objective.sign)),
         importances=importances(study.space, [trial for trial in trials if trial.score]),
         noise_share=noise_share([trial.scores for trial in complete]),
-        warnings=(*warnings, *_doubts(study, trials, held_out, compute_unit)),
+        warnings=(*warnings, *_warnings(study, trials, held_out, compute_unit)),
         tasks=scale,
     )
     if error:
@@ -165,7 +165,7 @@ def _shared(study: Study) -> dict[str, object]:
     }
 
 
-def _doubts(
+def _warnings(
     study: Study, trials: Sequence[Trial], held_out: Sequence[HeldOut], compute_unit: str | None
 ) -> Iterator[str]:
     latest = {json.dumps(trial.params, sort_keys=True): trial for trial in trials}.values()

@@ -68,7 +68,7 @@ def _folder_name(name: str) -> str:
 
 
 def _best_path(experiment: Experiment, prepared: Prepared, folder: Path) -> Path:
-    """In `folder`, unless the trainer can be imported only from beside the study's file."""
+    """Where `best.toml` goes: in `folder`, or beside the study's file if the trainer is there."""
     home, project, start = experiment.folder, project_root(), Path.cwd().resolve()
     anyway = [project / name for name in import_paths(project, start, None).import_folders]
     packages = {module.partition(".")[0] for module in prepared.code}

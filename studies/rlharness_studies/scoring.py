@@ -71,7 +71,7 @@ def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
         if run.history.status == "diverged":
             scores.append(None)
         elif curve is None:
-            return Measured(run_ids=run_ids, error=f"seed {seed} {_silence(run, objective)}")
+            return Measured(run_ids=run_ids, error=f"seed {seed} {_why_unscored(run, objective)}")
         else:
             scores.append(None if has_diverged(curve) else _score(curve, run.history, objective))
     steps = [count for run in runs if (count := _gradient_steps(run)) is not None]
@@ -134,7 +134,7 @@ def _gradient_steps(run: SeedRun) -> float | None:
     return run.optimizer_steps
 
 
-def _silence(run: SeedRun, objective: Objective) -> str:
+def _why_unscored(run: SeedRun, objective: Objective) -> str:
     wanted = objective.metric or f"{EPISODE_RETURN}, so it has no {objective.name}"
     if logged := ", ".join(sorted(run.history.curves)):
         return f"logged no {wanted}; set the study's metric to one of {logged}"

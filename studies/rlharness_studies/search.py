@@ -15,7 +15,7 @@ from rlharness_core.records.progress import Progress, note
 from rlharness_core.records.study_result import Trial, setting_text
 from rlharness_core.records.text import estimate_text, listed, number
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_studies.batches import Batch, Launcher, first_done
+from rlharness_studies.batches import Launcher, SettingRuns, first_done
 from rlharness_studies.definition import Study
 from rlharness_studies.optuna_study import StoredStudy, suggestions
 from rlharness_studies.space import grid
@@ -33,7 +33,7 @@ class Search:
         self._tried = {_identity(trial.params) for trial in self.trials}
         latest = {_identity(trial.params): trial for trial in self.trials}.values()
         self._retries = [t.params for t in latest if retry_failed and t.state == "failed"]
-        self._running: dict[int, Batch] = {}
+        self._running: dict[int, SettingRuns] = {}
         self.compute_unit: str | None = stored.get("compute_unit")
         self.score_name: str | None = stored.get("score_name")
 
@@ -81,7 +81,7 @@ class Search:
             known = max(len(self.trials) - study.parallel_trials + 1, 0)
             if any(trial.state == "running" for trial in self.trials[:known]):
                 return None
-            # The latest trials count as running even if they have ended, which is a matter of luck.
+            # Whether the latest trials have ended depends on timing, so they count as running.
             unknown = [Trial(t.number, t.params, "running") for t in self.trials[known:]]
             history = with_totals(self.trials[:known]) + unknown
         seed = (study.sampler_seed, len(self._tried))
@@ -109,7 +109,7 @@ class Search:
             trial.params, next_seeds, f"trial-{trial.number}", progress
         )
 
-    def _record(self, index: int, batch: Batch, progress: Progress) -> None:
+    def _record(self, index: int, batch: SettingRuns, progress: Progress) -> None:
         before, found = self.trials[index], batch.collect()
         trial = replace(before, run_ids=before.run_ids + found.run_ids)
         if found.error:

@@ -55,7 +55,9 @@ def is_coupled(params: Mapping[str, Any], epochs: Epochs = None) -> bool:
     return CRITIC_EPOCHS in params and params[CRITIC_EPOCHS] == actor_epochs
 
 
-def judge(entries: Sequence[HeldOut], sign: int) -> tuple[tuple[HeldOut, ...], HeldOut | None]:
+def judge_finalists(
+    entries: Sequence[HeldOut], sign: int
+) -> tuple[tuple[HeldOut, ...], HeldOut | None]:
     """Give the default, which is first, and each finalist a verdict, and name the winner."""
     default, *finalists = entries
     if default.error:
@@ -80,7 +82,7 @@ def judge(entries: Sequence[HeldOut], sign: int) -> tuple[tuple[HeldOut, ...], H
 def summarise(
     entries: Sequence[HeldOut], winner: HeldOut | None, sign: int, score: str, epochs: Epochs = None
 ) -> str:
-    """The answer in words, from a default that ran and the finalists that `judge` judged."""
+    """The answer in words, from a default that ran and the finalists that have been judged."""
     default, *finalists = entries
     against = f"the default ({setting_text(default.params)}) on {len(default.scores)} fresh seeds"
     if default.task_scores:

@@ -13,7 +13,7 @@ from rlharness_reports.page import figures
 from rlharness_reports.study_heatmap import heatmap_figures, squares
 from rlharness_reports.study_report import study_page
 from rlharness_reports.writing import write_page
-from rlharness_studies.winner import front_of, judge, summarise
+from rlharness_studies.winner import front_of, judge_finalists, summarise
 
 EPOCHS = ("actor_epochs", "critic_epochs")
 HOSTILE = "=<img src=x onerror=alert(1)> $\\x$ |"
@@ -38,7 +38,7 @@ def made_up(space, score=lambda *values: 100 * np.log2(values[0]) + 30 * np.log2
         )
         for t in (trials[0], trials[-1], trials[-2])
     ]
-    held_out, winner = judge(entries, 1)
+    held_out, winner = judge_finalists(entries, 1)
     return StudyResult(
         name="made-up",
         summary=summarise(held_out, winner, 1, "final return"),

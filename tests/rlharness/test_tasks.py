@@ -1,6 +1,8 @@
 """Comparing, reporting, selecting and deleting runs of several variants on several tasks."""
 
 import json
+import os
+import pty
 import re
 import shutil
 import subprocess
@@ -172,3 +174,11 @@ def test_imported_runs_keep_their_variants_and_are_deleted_only_when_confirmed()
     assert len(rlharness.list_runs("kept")) == 18
     with pytest.raises(rlharness.UsageError, match="nothing was deleted"):
         rlharness.delete_runs("kept", seeds="9", yes=True)
+    for answer, left in ((b"\n", 18), (b"y\n", 10)):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, answer)
+        with os.fdopen(terminal) as stdin, pytest.MonkeyPatch.context() as patch:
+            patch.setattr("sys.stdin", stdin)
+            main(["delete", "kept", "--env", "push"])
+        os.close(keyboard)
+        assert len(rlharness.list_runs("kept")) == left

@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import time
+import venv
 from collections import Counter
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlharness
@@ -283,6 +285,24 @@ def test_another_study_takes_over_the_seeds_that_were_trained():
     assert [entry.scores for entry in second.held_out] == [e.scores for e in first.held_out]
     rlharness.study(table, name="third", jobs=1, reuse=False)
     assert updates() == before + before
+
+
+def test_a_trainer_in_an_environment_without_rlharness(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    for installed in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / installed.name).symlink_to(installed)
+    table = {**SMALL, "name": "elsewhere", "seeds": "0", "space": {"n_epochs": [3]}}
+    result = rlharness.study(table, python=tmp_path, jobs=1)
+    (run,) = rlharness.load_runs(result.trials[0].run_ids[0]).groups[0].runs
+    assert (result.error, list(run.provenance.packages)) == (None, ["numpy"])
+
+
+def test_an_older_config_under_a_name_is_selected_by_its_value():
+    for rate in (0.25, 0.75):
+        rlharness.run({**TOY, "rate": rate}, name="twice", jobs=1)
+    assert rlharness.load_runs("twice").runs["rate"].tolist() == [0.75]
+    assert rlharness.load_runs("twice", where={"rate": 0.25}).runs["rate"].tolist() == [0.25]
 
 
 def stop_in_mid_trial(name, storage, stop_signal):

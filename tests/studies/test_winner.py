@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import study_calibration
 from rlharness_core.records.study_result import HeldOut, Trial
-from rlharness_studies.winner import choose_finalists, judge, summarise
+from rlharness_studies.winner import choose_finalists, judge_finalists, summarise
 
 NOISE = (1, -1, 2, -2, 0, 0)
 
@@ -68,14 +68,16 @@ def test_with_two_objectives_the_front_comes_first():
 def test_the_winner_is_the_best_of_those_that_beat_the_default(sign, verdicts, winner):
     # s = √2 and t(1 − 0.025 / 4, 5) = 3.81, so a gain must be over 2.2. Uncorrected, 1.5 would do.
     entries = [DEFAULT, entry(1, 2, 3), entry(1, 4, 5), entry(2, 1, 2), entry(2, 4, -3)]
-    judged, found = judge(entries, sign)
+    judged, found = judge_finalists(entries, sign)
     assert [one.verdict for one in judged] == ["default", *verdicts]
     assert found == judged[winner]
     assert judged[1].difference == pytest.approx((3, 0.8, 5.2), abs=0.01)
 
 
 def test_nothing_wins_against_a_default_that_failed():
-    judged, winner = judge([replace(DEFAULT, scores=(), error="boom"), entry(1, 2, 50)], 1)
+    judged, winner = judge_finalists(
+        [replace(DEFAULT, scores=(), error="boom"), entry(1, 2, 50)], 1
+    )
     assert winner is None
     assert [one.verdict for one in judged] == ["failed", "unclear"]
 
@@ -96,7 +98,7 @@ def test_nothing_wins_against_a_default_that_failed():
     ],
 )
 def test_the_summary_says_plainly_what_was_found(finalists, words):
-    assert words in summarise(*judge([DEFAULT, *finalists], 1), 1, "return")
+    assert words in summarise(*judge_finalists([DEFAULT, *finalists], 1), 1, "return")
 
 
 @pytest.mark.parametrize("held_out_seeds", [3, 16])

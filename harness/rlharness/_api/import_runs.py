@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.logs.groups import FoundRun, find_runs, show_notes
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN
 from rlharness_core.records.progress import Progress
@@ -56,7 +56,7 @@ def import_runs(
     """
     if not paths or "" in paths:
         raise UsageError("name a log file or a folder of logs to import")
-    reading = Reading(step_column, layout=layout)
+    reading = ReadOptions(step_column, layout=layout)
     groups = {}
     for batch in importing.batches([Path(path).expanduser() for path in paths], name):
         groups[batch] = find_runs(batch.paths, reading)

@@ -160,7 +160,7 @@ def _refuse_among_logs(path: Path | None, sources: Sequence[str | Path]) -> None
 
 
 def _default_path(names: Sequence[str | Path], identity: str) -> Path:
-    """The same request replaces its own report, and no other."""
+    """A path that depends on the request, so that only the same request replaces the report."""
     digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:6]
     stem = file_stem(" ".join(Path(name).name for name in names))
     return state_dir() / "reports" / f"{stem}-{digest}.html"

@@ -18,7 +18,7 @@ from rlharness_core.logs.identity_columns import (
     setting_column,
     summary_rows,
 )
-from rlharness_core.logs.log import Kind, Log, NoStepsError, NotALogError, Points, Reading
+from rlharness_core.logs.log import Kind, Log, NoStepsError, NotALogError, Points, ReadOptions
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import Table
 from rlharness_core.records import metric_names as names
@@ -35,7 +35,7 @@ class _Axis:
     are_lengths: bool = False
 
 
-def logs_of_table(table: Table, kind: Kind, reading: Reading) -> list[Log]:
+def logs_of_table(table: Table, kind: Kind, reading: ReadOptions) -> list[Log]:
     """One log for each run in the table."""
     table = _without_summaries(table, reading)
     if not table.lines:
@@ -115,7 +115,7 @@ def _named(log: Log, own: dict[str, str], columns: dict[str, str], in_name: list
     )
 
 
-def _without_summaries(table: Table, reading: Reading) -> Table:
+def _without_summaries(table: Table, reading: ReadOptions) -> Table:
     """Leave out rows with a label such as `Total` first, or where the step or the seed belongs."""
     cells = _cells_by_name(table)
     labels = [*identity_columns(cells).values(), names.find(names.ENV_STEPS, cells)]
@@ -150,13 +150,13 @@ def _return_column(cells: dict[str, Sequence[str]]) -> str | None:
 
 
 def _has_a_row_per_episode(cells: dict[str, Sequence[str]]) -> bool:
-    """Beside a count of anything else, a length is a mean or a sample, and does not add up."""
+    """Whether each row is one episode. Only then do the lengths add up to environment steps."""
     counter = names.find(names.OTHER_COUNTERS, cells) or "episode"
     return _return_column(cells) is not None and names.key(counter).startswith("episode")
 
 
 def _choose_axis(
-    table: Table, cells: dict[str, Sequence[str]], identity: dict[str, str], reading: Reading
+    table: Table, cells: dict[str, Sequence[str]], identity: dict[str, str], reading: ReadOptions
 ) -> _Axis:
     filled = [name for name, column in cells.items() if any(column)]
     found = listed(map(repr, filled), 12)
@@ -237,7 +237,7 @@ def _points(
     counts: Rows,
     run_rows: Rows,
     metrics: dict[str, tuple[Rows, NDArray[np.float64]]],
-    reading: Reading,
+    reading: ReadOptions,
 ) -> dict[str, Points]:
     """Each metric's points in one run's rows."""
     env_steps = counts[run_rows]

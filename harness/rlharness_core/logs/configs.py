@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.records import metric_names as names
 
 MAX_CONFIG_BYTES = 1_000_000
@@ -28,7 +28,7 @@ class Identity(NamedTuple):
     seed: int | None = None
 
 
-def config_of_run(source: Path, reading: Reading) -> dict[str, Any]:
+def config_of_run(source: Path, reading: ReadOptions) -> dict[str, Any]:
     """The settings in a run's folder or one level below, or in a file named like the run's."""
     if source.is_dir():
         paths = [*sorted(source.glob("*.*")), *sorted(source.glob("*/*.*"))]
@@ -75,7 +75,7 @@ def _setting(config: Mapping[str, Any], wanted: tuple[str, ...]) -> str | None:
     return None
 
 
-def _read_config(path: Path, reading: Reading) -> dict[str, Any]:
+def _read_config(path: Path, reading: ReadOptions) -> dict[str, Any]:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         reading.note(path, f"over {MAX_CONFIG_BYTES:,} bytes, so it is not read as a config")
         return {}

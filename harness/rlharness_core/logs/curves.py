@@ -1,4 +1,4 @@
-"""Points as they were written, to a curve whose steps rise strictly."""
+"""Turn points as they were written into a curve whose steps rise strictly."""
 
 from collections.abc import Callable
 
@@ -43,7 +43,7 @@ def to_curve(points: Points, note: Callable[[str], None]) -> Curve:
 def _survives_restarts(
     env_steps: NDArray[np.int64], sessions: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
-    """A point is void if the log later starts again from its step or an earlier one.
+    """Which points count. One does not if the log later starts again from its step or before.
 
     The same step twice in a row is two episodes that ended together, unless the log is on a
     regular grid that seldom repeats: then it is a restart too.

@@ -16,14 +16,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from rlharness_core.logs.log import Log, Points, Reading
+from rlharness_core.logs.log import Log, Points, ReadOptions
 from rlharness_core.records.errors import UsageError
 
 _FLOAT_TYPES = (types_pb2.DT_FLOAT, types_pb2.DT_DOUBLE, types_pb2.DT_HALF)
 _NUMBER_TYPES = (*_FLOAT_TYPES, types_pb2.DT_INT32, types_pb2.DT_INT64)
 
 
-def read_events(path: Path, reading: Reading) -> Log:
+def read_events(path: Path, reading: ReadOptions) -> Log:
     """Read one file, whether PyTorch, tensorboardX or TensorFlow wrote it."""
     series: dict[str, list[tuple[int, float]]] = defaultdict(list)
     config: dict[str, Any] = {}
@@ -83,7 +83,7 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _events(path: Path, reading: Reading) -> Iterator[Any]:
+def _events(path: Path, reading: ReadOptions) -> Iterator[Any]:
     size, offset = path.stat().st_size, 0
     with path.open("rb") as file:
         while offset < size:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rlharness_core.logs import evaluations
 from rlharness_core.logs.columns import logs_of_table
 from rlharness_core.logs.json_lines import read_json
-from rlharness_core.logs.log import Log, NotALogError, Reading
+from rlharness_core.logs.log import Log, NotALogError, ReadOptions
 from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
 from rlharness_core.logs.reshaping import headless_table, with_seeds_as_rows
 from rlharness_core.logs.tables import read_table
@@ -59,7 +59,7 @@ def find_logs(folder: Path) -> list[Path]:
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Links are followed, except back to a folder above."""
+    """The logs below a folder. Links are followed, unless they lead back to a folder above."""
     for path in folder.iterdir():
         if path.is_dir():
             target = path.resolve()
@@ -71,7 +71,7 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 
 def refuse_oversized(paths: Sequence[Path]) -> None:
-    """Judge by the sizes alone, before anything is read."""
+    """Refuse files that are over the size limits, before any of them is read."""
     total = 0
     for path in paths:
         size = path.stat().st_size
@@ -96,7 +96,7 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding, errors="replace").rstrip("\0")
 
 
-def read_file(path: Path, reading: Reading) -> Sequence[Log | Episodes]:
+def read_file(path: Path, reading: ReadOptions) -> Sequence[Log | Episodes]:
     """What one file holds. An empty file gives a log without metrics."""
     if _is_event_file(path):
         from rlharness_core.logs.events import read_events  # Only these need TensorBoard.

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from rlharness_core.logs import files, layout, naming
 from rlharness_core.logs.configs import config_of_run, identity_in
 from rlharness_core.logs.layout import RunFiles
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.logs.runs import merge_logs
 from rlharness_core.records import progress
 from rlharness_core.records.errors import UsageError
@@ -64,7 +64,7 @@ def load_group(
 
 def read_group(path: str | Path, layout: str | None = None) -> RunGroup:
     """The runs in a file or a folder, named as the path was written. Notes go to stderr."""
-    reading = Reading(layout=layout)
+    reading = ReadOptions(layout=layout)
     found = find_runs([Path(path).expanduser()], reading)
     show_notes(reading.notes)
     return RunGroup(str(Path(path)), tuple(run.history for run in found))
@@ -72,7 +72,7 @@ def read_group(path: str | Path, layout: str | None = None) -> RunGroup:
 
 def read_run(folder: Path) -> RunHistory | None:
     """All logs under a folder as one run, or None if they hold no point."""
-    reading = Reading(is_one_run=True)
+    reading = ReadOptions(is_one_run=True)
     paths = files.find_logs(folder) if folder.is_dir() else []
     files.refuse_oversized(paths)
     runs = layout.folder_runs(folder, layout.read_found(folder.parent, paths, reading), reading)
@@ -83,7 +83,7 @@ def read_run(folder: Path) -> RunHistory | None:
     return history if history.curves else None
 
 
-def find_runs(paths: Sequence[Path], reading: Reading) -> list[FoundRun]:
+def find_runs(paths: Sequence[Path], reading: ReadOptions) -> list[FoundRun]:
     """The runs of one group, from files and folders, each with its task, variant and seed."""
     if reading.layout is not None:
         naming.layout_pattern(reading.layout)  # A mistake in it shows before the slow part.
@@ -106,13 +106,15 @@ def find_runs(paths: Sequence[Path], reading: Reading) -> list[FoundRun]:
     sources = dict.fromkeys(run.source for run in runs)
     configs = {source: config_of_run(source, reading) for source in sources}
     histories = [_history(run, top, len(runs), configs[run.source], reading) for run in runs]
-    places = [_place(run, root) for run in runs]
-    named_runs = naming.name_runs(histories, places, paths[0] if len(paths) == 1 else root, reading)
+    run_paths = [_run_path(run, root) for run in runs]
+    named_runs = naming.name_runs(
+        histories, run_paths, paths[0] if len(paths) == 1 else root, reading
+    )
     return [FoundRun(new, run.source, run.part) for new, run in zip(named_runs, runs, strict=True)]
 
 
 def show_notes(notes: Sequence[str]) -> None:
-    """Print how the files were understood, without drowning the answer."""
+    """Print how the files were understood, up to a limit."""
     for note in first_lines(notes, MAX_NOTES_SHOWN):
         progress.note(f"note: {note}")
 
@@ -123,7 +125,7 @@ def _without_repeats(paths: Sequence[Path]) -> list[Path]:
     return [path for target, path in targets.items() if targets.keys().isdisjoint(target.parents)]
 
 
-def _runs_of_folder(folder: Path, paths: Sequence[Path], reading: Reading) -> list[RunFiles]:
+def _runs_of_folder(folder: Path, paths: Sequence[Path], reading: ReadOptions) -> list[RunFiles]:
     known_notes = len(reading.notes)
     contents = layout.read_found(folder, paths, reading)
     if not contents:
@@ -134,8 +136,8 @@ def _runs_of_folder(folder: Path, paths: Sequence[Path], reading: Reading) -> li
     return layout.group_runs(folder, contents, reading)
 
 
-def _place(run: RunFiles, root: Path) -> naming.Place:
-    """A file that was named itself keeps its name. The name of a folder that was named does not."""
+def _run_path(run: RunFiles, root: Path) -> naming.RunPath:
+    """The names that lead from the folder that the user gave to the run, or the given file's."""
     depth = len(root.parts) - root.is_file()
     names = list(run.source.absolute().parts[depth:])
     log = run.logs[0].path.absolute().parts[depth:]
@@ -144,12 +146,14 @@ def _place(run: RunFiles, root: Path) -> naming.Place:
         names[-1] = "" if is_fixed else run.source.stem
     elif run.part and len({log.path for log in run.logs}) == 1:
         names = [*log[:-1], run.logs[0].path.stem]
+    else:  # A task's folder with a single seed in it stands for that run.
+        names += [name for name in log[len(names) : -1] if "seed" in name.lower()]
     names += filter(None, [run.logs[0].run_name])
-    return naming.Place(tuple(names), "/".join(log))
+    return naming.RunPath(tuple(names), "/".join(log))
 
 
 def _history(
-    run: RunFiles, top: Path, run_count: int, config: dict[str, Any], reading: Reading
+    run: RunFiles, top: Path, run_count: int, config: dict[str, Any], reading: ReadOptions
 ) -> RunHistory:
     label = Path(os.path.relpath(run.source.absolute(), top)).as_posix()
     if run.part and run_count > 1:

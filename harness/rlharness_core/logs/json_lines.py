@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.logs.log import NotALogError, Reading
+from rlharness_core.logs.log import NotALogError, ReadOptions
 from rlharness_core.logs.tables import Table
 from rlharness_core.records.errors import UsageError
 
 MAX_CELLS = 100_000_000
 
 
-def read_json(path: Path, text: str, reading: Reading) -> Table:
+def read_json(path: Path, text: str, reading: ReadOptions) -> Table:
     """One row a record, and one column for each key. Nested keys are joined by `/`."""
     records = _records(path, text, reading)
     columns: dict[str, list[str]] = {}
@@ -40,7 +40,7 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{name}".strip().lower(), str(value)
 
 
-def _records(path: Path, text: str, reading: Reading) -> list[tuple[int, dict[str, Any]]]:
+def _records(path: Path, text: str, reading: ReadOptions) -> list[tuple[int, dict[str, Any]]]:
     """Each record with its line, or with its position in an array."""
     try:
         document = json.loads(text)
@@ -54,7 +54,9 @@ def _records(path: Path, text: str, reading: Reading) -> list[tuple[int, dict[st
     return list(enumerate(document, 1))
 
 
-def _one_record_a_line(path: Path, text: str, reading: Reading) -> list[tuple[int, dict[str, Any]]]:
+def _one_record_a_line(
+    path: Path, text: str, reading: ReadOptions
+) -> list[tuple[int, dict[str, Any]]]:
     lines = [
         (number, line.strip().removesuffix(","))
         for number, line in enumerate(text.split("\n"), 1)

@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from rlharness_core.logs.files import read_file
-from rlharness_core.logs.log import Log, NoStepsError, NotALogError, Reading
+from rlharness_core.logs.log import Log, NoStepsError, NotALogError, ReadOptions
 from rlharness_core.logs.monitor import Episodes, merge_monitors, split_into_runs
 from rlharness_core.logs.runs import start_over
 from rlharness_core.records.errors import UsageError
@@ -19,7 +19,7 @@ _FIXED_NAMES = re.compile(
     r"progress|result|train|training|eval|evaluation|test|tb|tensorboard|csv|monitor|scalars"
 )
 """What loggers call the files and folders of a single run."""
-_SEED_NAME = re.compile(r"(?<![a-z])seed[\W_]?\d|[_-]s\d+$", re.I)
+_RUN_NAME = re.compile(r"(?<![a-z])(seed|run|trial)[\W_]?\d|[_-]s\d+$", re.I)
 _RANK = re.compile(r"(?<![a-z])(env|worker|rank|actor|proc)[\W_]?\d+")
 _TRAINING = re.compile(r"(?<![a-z])(train|training)(?![a-z])")
 _EVALUATION = re.compile(r"(?<![a-z])(eval|evaluation|test|val|valid|validation)(?![a-z])")
@@ -34,7 +34,7 @@ class RunFiles:
     part: str = ""
 
 
-def read_found(folder: Path, paths: Sequence[Path], reading: Reading) -> list[Log | Episodes]:
+def read_found(folder: Path, paths: Sequence[Path], reading: ReadOptions) -> list[Log | Episodes]:
     """Read files that were found in a folder, where not every file need be a log."""
     contents: list[Log | Episodes] = []
     stepless = {}
@@ -67,7 +67,7 @@ def loose_runs(contents: Contents) -> list[RunFiles]:
     return runs + [RunFiles(files[0].path, [merge_monitors(files)]) for files in monitors]
 
 
-def group_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunFiles]:
+def group_runs(folder: Path, contents: Contents, reading: ReadOptions) -> list[RunFiles]:
     """One run for each loose file and each subfolder, unless that holds several runs itself."""
     runs = _paired(folder, loose_runs([i for i in contents if i.path.parent == folder]), reading)
     for subfolder, own in _by_subfolder(folder, contents).items():
@@ -78,7 +78,7 @@ def group_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunFi
     return runs
 
 
-def folder_runs(folder: Path, contents: Contents, reading: Reading) -> list[RunFiles]:
+def folder_runs(folder: Path, contents: Contents, reading: ReadOptions) -> list[RunFiles]:
     """Everything in the folder as one run, unless a file itself tells several apart."""
     logs = _training_logs(folder, contents, reading)
     parts = list(dict.fromkeys(log.part for log in logs if log.part))
@@ -127,7 +127,7 @@ def _is_final_score(item: Log | Episodes) -> bool:
     return isinstance(item, Log) and item.config.get(STEP_AXIS) == FINAL_SCORES
 
 
-def _paired(folder: Path, runs: list[RunFiles], reading: Reading) -> list[RunFiles]:
+def _paired(folder: Path, runs: list[RunFiles], reading: ReadOptions) -> list[RunFiles]:
     """Join loose files that belong to one run, such as `seed0_train.csv` and `seed0_eval.csv`."""
     by_name: dict[tuple[str, str], list[RunFiles]] = {}
     for run in runs:
@@ -145,8 +145,8 @@ def _paired(folder: Path, runs: list[RunFiles], reading: Reading) -> list[RunFil
     return paired
 
 
-def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[Log]:
-    """Monitor files become one log, and evaluation is kept apart from training."""
+def _training_logs(folder: Path, contents: Contents, reading: ReadOptions) -> list[Log]:
+    """The run's logs, with its monitor files merged and its evaluation metrics under `eval/`."""
     evaluation = [item for item in contents if _is_evaluation(folder, item.path)]
     if len(evaluation) == len(contents):
         evaluation = []
@@ -169,7 +169,7 @@ def _training_logs(folder: Path, contents: Contents, reading: Reading) -> list[L
 
 
 def _is_evaluation(folder: Path, path: Path) -> bool:
-    """By the names below the run's folder. An event file's name only tells its host."""
+    """Whether the path below the run's folder names evaluation. Event files are named by host."""
     parts = [part for part in path.parts[len(folder.parts) :] if "tfevents" not in part]
     return bool(_EVALUATION.search("/".join(parts).lower()))
 
@@ -190,7 +190,7 @@ def _holds_several_runs(folder: Path, contents: Contents) -> bool:
         return True
     if len(subfolders) == 1 and not loose:
         return _holds_several_runs(*next(iter(subfolders.items())))
-    if loose and not all(_SEED_NAME.search(subfolder.name) for subfolder in subfolders):
+    if loose and not all(_RUN_NAME.search(subfolder.name) for subfolder in subfolders):
         return False
     below = _subfolder_logs(folder, contents)
     if any(start_over(first, second) for first, second in combinations(below, 2)):
@@ -200,11 +200,12 @@ def _holds_several_runs(folder: Path, contents: Contents) -> bool:
 
 def _are_several_runs(folder: Path, loose: Contents) -> bool:
     """Whether tables side by side are runs. Event files that start over are a restart."""
+    has_training = not all(_is_evaluation(folder, item.path) for item in loose)
     runs = [
         run.logs
         for run in loose_runs(loose)
-        if not _is_evaluation(folder, run.source) or _SEED_NAME.search(run.source.name)
-        if run.logs[0].kind in ("table", "json") or _SEED_NAME.search(run.source.name)
+        if not (has_training and _is_evaluation(folder, run.source))
+        if run.logs[0].kind in ("table", "json") or _RUN_NAME.search(run.source.name)
         if not _RANK.search(run.source.stem.lower()) and "scalars" not in run.source.parts[-4:]
     ]
     for (first,), (second,) in combinations(runs, 2):
@@ -221,8 +222,8 @@ def _subfolder_logs(folder: Path, contents: Contents) -> list[list[Log]]:
     """The logs of each subfolder that could be a run, which an `eval/` beside training is not."""
     has_training = not all(_is_evaluation(folder, item.path) for item in contents)
     return [
-        _training_logs(subfolder, own, Reading())
+        _training_logs(subfolder, own, ReadOptions())
         for subfolder, own in _by_subfolder(folder, contents).items()
         if not (has_training and _is_evaluation(folder, subfolder))
-        or _SEED_NAME.search(subfolder.name)
+        or _RUN_NAME.search(subfolder.name)
     ]

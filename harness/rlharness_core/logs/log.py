@@ -17,7 +17,7 @@ class NotALogError(UsageError):
 
 
 class NoStepsError(UsageError):
-    """Returns without steps: a summary beside a run's logs, or else a seed that cannot be read."""
+    """A table has returns but no steps. Beside a run's logs it is a summary, and is passed over."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Log:
 
 
 @dataclass
-class Reading:
+class ReadOptions:
     """The user's choices, and what the user should know of how the files were understood."""
 
     step_column: str | None = None

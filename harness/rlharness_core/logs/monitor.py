@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.logs.log import Log, Points, Reading
+from rlharness_core.logs.log import Log, Points, ReadOptions
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import DELIMITERS, split_rows
 from rlharness_core.records.errors import UsageError
@@ -33,7 +33,7 @@ class Episodes:
 
 
 def is_monitor(path: Path, text: str) -> bool:
-    """By its comment, or by its name if the columns are the usual ones or have no names."""
+    """Whether the file is a monitor's, going by its opening comment, its columns and its name."""
     top = text[:4000]
     if re.search(r'^"?#\{.*t_start', top, re.I | re.M) or _has_only_monitor_columns(top):
         return True
@@ -47,7 +47,7 @@ def _has_only_monitor_columns(top: str) -> bool:
     )
 
 
-def read_monitor(path: Path, text: str, reading: Reading) -> Episodes:
+def read_monitor(path: Path, text: str, reading: ReadOptions) -> Episodes:
     """Read one file. Appending leaves out the comment and the header, and starts `t` again."""
     lines = text.split("\n")
     comment = next((line for line in lines[:100] if line.lstrip('"').startswith("#{")), "")
@@ -94,7 +94,7 @@ def read_monitor(path: Path, text: str, reading: Reading) -> Episodes:
     started = float(started) if isinstance(started, int | float) else None
     env = metadata.get("env_id")
     env = env if isinstance(env, str) and env != "None" else None
-    return Episodes(path, returns, lengths, (started or 0) + _unwound(seconds), started, env)
+    return Episodes(path, returns, lengths, (started or 0) + _rising_times(seconds), started, env)
 
 
 def _metadata(comment: str) -> dict[str, Any]:
@@ -115,11 +115,11 @@ def _broken_row(path: Path, line: int, lines: list[str]) -> UsageError:
     )
 
 
-def _unwound(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Times that go on rising where the clock started again."""
+def _rising_times(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The times made to keep rising, where an appended session started its clock from zero."""
     before = np.concatenate([[0.0], seconds[:-1]])[: len(seconds)]
-    unwound: NDArray[np.float64] = seconds + np.cumsum(np.where(seconds < before, before, 0.0))
-    return unwound
+    rising: NDArray[np.float64] = seconds + np.cumsum(np.where(seconds < before, before, 0.0))
+    return rising
 
 
 def merge_monitors(files: Sequence[Episodes]) -> Log:

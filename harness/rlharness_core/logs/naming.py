@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunHistory
 from rlharness_core.records.text import count, exact_text, listed
@@ -28,7 +28,7 @@ _VARIANT_WORDS = _words(
     r"a2c a3c apex appo ars bc c51 cql crossq curl d4pg ddpg d?dqn dpo dreamer(?:[-_]?v\d)?"
     r" drq(?:[-_]?v\d)? grpo impala iql mappo mbpo mpo muzero pg ppg ppo2? qr-?dqn r2d2 rainbow"
     r" redq reinforce rloo sac td3 td-?mpc2? tqc trpo vpg"
-    r" ours baseline base head ablation control candidate old new before after"
+    r" ours baseline ablation ^(?:base|head|control|candidate|old|new|before|after)$"
 )
 _TASK_WORDS = _words(
     "acrobot ant asterix beamrider breakout cartpole cheetah cup dog enduro finger fish freeway"
@@ -66,10 +66,11 @@ _INDEX = re.compile(
     r"|(?<![a-z0-9])(?:run|trial|rep|job)\d+(?![a-z0-9])",
     re.I,
 )
-_LAST_NUMBER = re.compile(r"(?<![\d.=])(?<!\de-)\(?\d+\)?$")
+_LAST_NUMBER = re.compile(r"(?<![\d.=])(?<!\de-)\(?\d+\)?$|(?<![^_])\d+(?=_\D*$)")
+_NAMED_TASK = re.compile(r"(?<![a-z])(?:env|task)=([^,/]+?)(?=_[a-z]+=|[,/]|$)", re.I)
 
 
-class Place(NamedTuple):
+class RunPath(NamedTuple):
     """Where a run lies below the path that the user named."""
 
     names: tuple[str, ...]
@@ -79,20 +80,20 @@ class Place(NamedTuple):
 
 
 def name_runs(
-    runs: Sequence[RunHistory], places: Sequence[Place], root: Path, reading: Reading
+    runs: Sequence[RunHistory], paths: Sequence[RunPath], root: Path, reading: ReadOptions
 ) -> list[RunHistory]:
     """The runs of the file or folder `root`, with their tasks, variants and seeds filled in."""
     if reading.layout is not None:
-        return [_by_layout(*pair, root, reading.layout) for pair in zip(runs, places, strict=True)]
-    runs = [_with_seed(run, place) for run, place in zip(runs, places, strict=True)]
-    gym_ids = [_gym_id(place.names) for place in places]
-    are_usual = gym_ids.count(None) <= len(runs) / 10  # A stray folder does not spoil the rest.
-    if are_usual and not (root.is_file() and len(set(gym_ids)) == 1):
-        runs = [replace(r, env=r.env or gym_id) for r, gym_id in zip(runs, gym_ids, strict=True)]
-    named, notes = _by_names(runs, places, root, keep_numbers=False)
+        return [_by_layout(*pair, root, reading.layout) for pair in zip(runs, paths, strict=True)]
+    runs = [_with_seed(run, path) for run, path in zip(runs, paths, strict=True)]
+    stated = [_stated_task(path.names) for path in paths]
+    are_usual = stated.count(None) <= len(runs) / 10  # A stray folder does not spoil the rest.
+    if are_usual and not (root.is_file() and len(set(stated)) == 1):
+        runs = [replace(r, env=r.env or task) for r, task in zip(runs, stated, strict=True)]
+    named, notes = _by_names(runs, paths, root, keep_numbers=False)
     if _repeated_seeds(named):
         # The numbers were not an index of the runs after all, as in `layers2/` and `layers3/`.
-        numbered, other_notes = _by_names(runs, places, root, keep_numbers=True)
+        numbered, other_notes = _by_names(runs, paths, root, keep_numbers=True)
         if not _repeated_seeds(numbered) and min(Counter(map(_cell, numbered)).values()) > 1:
             named, notes = numbered, other_notes
     named = _by_settings(named)
@@ -123,13 +124,11 @@ def mentions(text: str, task: str) -> re.Match[str] | None:
     return re.search(rf"(?<![^\W_]){words}(?![^\W_])", text, re.I) if words else None
 
 
-def _by_layout(run: RunHistory, place: Place, root: Path, layout: str) -> RunHistory:
+def _by_layout(run: RunHistory, path: RunPath, root: Path, layout: str) -> RunHistory:
     pattern, roles = layout_pattern(layout)
-    match = pattern.match(place.log)
+    match = pattern.match(path.log)
     if match is None:
-        raise UsageError(
-            f"{root}: {place.log} does not fit --layout {layout!r}; correct the layout"
-        )
+        raise UsageError(f"{root}: {path.log} does not fit --layout {layout!r}; correct the layout")
     found = defaultdict(list)
     for role, text in zip(roles, match.groups(), strict=True):
         found[role].append(text)
@@ -137,41 +136,50 @@ def _by_layout(run: RunHistory, place: Place, root: Path, layout: str) -> RunHis
         run,
         env="/".join(found["env"]) or run.env,
         variant="/".join(found["variant"]) or run.variant,
-        seed=int(found["seed"][0]) if found["seed"] else _with_seed(run, place).seed,
+        seed=int(found["seed"][0]) if found["seed"] else _with_seed(run, path).seed,
     )
 
 
-def _with_seed(run: RunHistory, place: Place) -> RunHistory:
-    if run.seed is not None or not place.names:
+def _with_seed(run: RunHistory, path: RunPath) -> RunHistory:
+    if run.seed is not None or not path.names:
         return run
-    matches = list(_SEED.finditer("/".join(place.names)))
+    matches = list(_SEED.finditer("/".join(path.names)))
     seeds = [match[1] for match in matches] + [match[2] for match in matches]
-    seeds += re.findall(r"^[0-9]{1,18}$", place.names[-1])
+    seeds += re.findall(r"^[0-9]{1,18}$", path.names[-1])
     return replace(run, seed=next((int(seed) for seed in seeds if seed), None))
 
 
-def _gym_id(names: Sequence[str]) -> str | None:
-    """A name such as `Hopper-v4`, but not `DrQ-v2` or `Model-v2`."""
+def _stated_task(names: Sequence[str]) -> str | None:
+    """A name such as `Hopper-v4` or the one after `task=`, but not `DrQ-v2` or `Model-v2`."""
     found = _GYM_ID.findall(_VARIANT_WORDS.sub("/", "/".join(names)))
+    found += _NAMED_TASK.findall(_DATES_AND_IDS.sub("/", _SEED.sub("/", "/".join(names))))
+    found = [name.rstrip("_") for name in found]
     return next((name for name in found if not _NOT_A_GYM_ID.fullmatch(name)), None)
 
 
 def _by_names(
-    runs: Sequence[RunHistory], places: Sequence[Place], root: Path, *, keep_numbers: bool
+    runs: Sequence[RunHistory], paths: Sequence[RunPath], root: Path, *, keep_numbers: bool
 ) -> tuple[list[RunHistory], list[str]]:
     """Name the runs by the levels of their paths that tell them apart. Also returns notes."""
     has_tasks = sum(not run.env for run in runs) <= len(runs) / 10
-    cleaned = _cleaned_names(runs, places, has_tasks, keep_numbers)
+    cleaned = _cleaned_names(runs, paths, has_tasks, keep_numbers)
     cells: list[Hashable] = [(run.env if has_tasks else None, run.variant) for run in runs]
-    levels = []
+    levels, notes = [], []
     for depth in range(max(map(len, cleaned))):
         level = [names[depth] if depth < len(names) else "" for names in cleaned]
         is_last = 2 * sum(len(names) == depth + 1 for names in cleaned) >= len(runs)
         finer: list[Hashable] = list(zip(cells, level, strict=True))
-        if len(set(finer)) > len(set(cells)) and not (is_last and _name_seeds(level, cells, runs)):
+        if len(set(finer)) == len(set(cells)):
+            continue
+        if not is_last or not _name_seeds(level, cells, runs):
             levels.append(level)
             cells = finer
-    tasks, notes = [""] * len(runs), []
+        elif not has_tasks and not levels and all(len(name) > 2 for name in level):
+            notes.append(
+                f"{listed(dict.fromkeys(level), 3)} are read as seeds; if they are tasks, say so"
+                " with --layout '{task}'"
+            )
+    tasks = [""] * len(runs)
     if not has_tasks and levels:
         tasks, levels = _task_level(levels, root)
         if any(tasks) and not all(_TASK_WORDS.search(t) or _GYM_ID.search(t) for t in tasks):
@@ -191,19 +199,19 @@ def _by_names(
 
 
 def _cleaned_names(
-    runs: Sequence[RunHistory], places: Sequence[Place], has_tasks: bool, keep_numbers: bool
+    runs: Sequence[RunHistory], paths: Sequence[RunPath], has_tasks: bool, keep_numbers: bool
 ) -> list[list[str]]:
     """Each run's names without its seed, date, id and known task."""
     cleaned = []
-    for run, place in zip(runs, places, strict=True):
+    for run, path in zip(runs, paths, strict=True):
         names = []
-        for depth, name in enumerate(place.names, 1):
+        for depth, name in enumerate(path.names, 1):
             has_seed = bool(_SEED.search(name))
             name = _DATES_AND_IDS.sub("_", _SEED.sub("_", name))
             while has_tasks and (match := mentions(name, run.env or "")):
                 name = f"{name[: match.start()]}_{name[match.end() :]}"
-            name = _tidy(re.sub(r"(?i)(?<![a-z_])(env|task)=|(?<=_)(env|task)=", "", name))
-            is_last = depth == len(place.names)
+            name = _tidy(re.sub(r"(?i)(?<![a-z])(env|task|algo|agent)=", "", name))
+            is_last = depth == len(path.names)
             if is_last and not has_seed and run.seed is not None:
                 name = _tidy(re.sub(rf"(^|_){run.seed}$", "", name))
             if not keep_numbers:
@@ -268,6 +276,7 @@ def _task_level(levels: list[list[str]], root: Path) -> tuple[list[str], list[li
 
     open_levels = [level for level in levels if not names_variants(level)]
     known = [level for level in open_levels if _differ_in(_TASK_WORDS, level)]
+    known = known or [level for level in open_levels if not all(map(_VARIANT_WORDS.search, level))]
     if len(open_levels) > 1 and len(known) != 1:
         first, second = (listed(dict.fromkeys(level), 2) for level in open_levels[:2])
         raise UsageError(

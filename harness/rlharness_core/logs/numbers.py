@@ -1,4 +1,4 @@
-"""Cells to numbers, whichever mark a file uses for decimals and thousands."""
+"""Read cells as numbers, whichever mark a file uses for decimals and thousands."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.records.errors import UsageError
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"})
@@ -59,7 +59,7 @@ class NumberReader:
         columns: Sequence[Sequence[str]],
         lines: Sequence[int],
         delimiter: str,
-        reading: Reading,
+        reading: ReadOptions,
     ) -> None:
         self._path, self._columns, self._lines = path, columns, lines
         self._delimiter, self._reading = delimiter, reading

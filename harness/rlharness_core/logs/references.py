@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.logs.files import read_text
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import DELIMITERS, split_rows
 from rlharness_core.records import metric_names as names
@@ -78,7 +78,9 @@ def _read_table(path: Path) -> References:
         name: [row[index] if index < len(row) else "" for _, row in rows]
         for index, name in enumerate(header)
     }
-    numbers = NumberReader(path, list(cells.values()), [n for n, _ in rows], delimiter, Reading())
+    numbers = NumberReader(
+        path, list(cells.values()), [n for n, _ in rows], delimiter, ReadOptions()
+    )
     lows, highs = (
         dict(zip(*numbers.read(name, cells[name], required=True), strict=True)) if name else None
         for name in (low, high)

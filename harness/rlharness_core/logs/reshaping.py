@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlharness_core.logs.log import Reading
+from rlharness_core.logs.log import ReadOptions
 from rlharness_core.logs.numbers import is_number
 from rlharness_core.logs.tables import SEED_HEADER, Table
 from rlharness_core.records import metric_names as names
@@ -22,7 +22,7 @@ _SHARED = (
 )
 
 
-def with_seeds_as_rows(table: Table, reading: Reading) -> Table:
+def with_seeds_as_rows(table: Table, reading: ReadOptions) -> Table:
     """Stack columns such as `seed0`, `return_seed1` or `2`. Any other table stays as it is."""
     seeds = _seed_columns(table.header)
     if len(seeds) < 2:

@@ -8,12 +8,12 @@ from typing import get_args
 import numpy as np
 
 from rlharness_core.logs.curves import to_curve, without_placeholders
-from rlharness_core.logs.log import Kind, Log, Points, Reading
+from rlharness_core.logs.log import Kind, Log, Points, ReadOptions
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory
 
 
-def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: Reading) -> RunHistory:
+def merge_logs(label: str, source: Path, logs: Sequence[Log], reading: ReadOptions) -> RunHistory:
     """Files of one kind continue each other. Between kinds, the longest record of a metric wins."""
     curves: dict[str, Curve] = {}
     for kind in get_args(Kind):

@@ -1,4 +1,4 @@
-"""Delimited text as people save it, to a header and columns of cells."""
+"""Split delimited text, as people save it, into a header and columns of cells."""
 
 import csv
 import heapq
@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlharness_core.logs.log import NotALogError, Reading
+from rlharness_core.logs.log import NotALogError, ReadOptions
 from rlharness_core.logs.numbers import is_number
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.errors import UsageError
@@ -34,7 +34,7 @@ class Table:
     delimiter: str = ","
 
 
-def read_table(path: Path, text: str, reading: Reading) -> Table:
+def read_table(path: Path, text: str, reading: ReadOptions) -> Table:
     """Find the header under any title, and keep the complete rows below it."""
     lines = text.split("\n")
     header_end, delimiter, header = _find_header(path, lines, reading)
@@ -86,7 +86,7 @@ def split_rows(
     return rows
 
 
-def _find_header(path: Path, lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], reading: ReadOptions) -> tuple[int, str, list[str]]:
     """The line on which the header ends, the delimiter and the names.
 
     Of the rows of names above the data, the header is the one with the most names that we know.

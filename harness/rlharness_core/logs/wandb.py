@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlharness_core.logs.columns import logs_of_table
-from rlharness_core.logs.log import Log, NotALogError, Reading
+from rlharness_core.logs.log import Log, NotALogError, ReadOptions
 from rlharness_core.logs.tables import Table
 from rlharness_core.records.errors import UsageError
 
@@ -13,7 +13,7 @@ _BANDS = ("__MIN", "__MAX")
 
 
 def refuse_runs_table(table: Table) -> None:
-    """The other export has a row for each run, which would pass for one run's history."""
+    """Refuse the export of the runs table, whose rows would be taken for one run's history."""
     header = {name.lower() for name in table.header}
     if "name" in header and len(header & {"state", "created", "runtime", "sweep", "tags"}) > 1:
         raise NotALogError(
@@ -39,7 +39,7 @@ def _spans_a_range(table: Table, name: str) -> bool:
     return low != high
 
 
-def logs_of_chart_export(table: Table, reading: Reading) -> list[Log]:
+def logs_of_chart_export(table: Table, reading: ReadOptions) -> list[Log]:
     """One log for each run in the chart. Runs that share a name stay apart."""
     shared: dict[str, Sequence[str]] = {}
     runs: dict[str, dict[str, Sequence[str]]] = {}

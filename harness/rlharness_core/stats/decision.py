@@ -41,7 +41,7 @@ class SideScores:
 
 @dataclass(frozen=True)
 class Scale:
-    """What the base sets for both criteria."""
+    """The base's start and gain on one task, and the margin and collapse that follow from them."""
 
     start: float
     gain: float

@@ -1,4 +1,4 @@
-"""Which metric is compared, and which way is up."""
+"""Which metric is compared, and whether higher or lower values of it are better."""
 
 import difflib
 import re
@@ -29,12 +29,12 @@ def shared_metrics(groups: Sequence[RunGroup]) -> list[str]:
 def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
     """The metric asked for, or else the return, or else the only one that the groups share."""
     # A group whose every run broke before it logged anything is still to be judged.
-    witnesses = [
+    with_logs = [
         group
         for group in groups
         if _logged(group) or all(run.status == "finished" for run in group.runs)
     ] or list(groups)
-    shared = shared_metrics(witnesses)
+    shared = shared_metrics(with_logs)
     choices = listed(shared, _NAMES_SHOWN)
     if metric is None:
         learned = [name for name in shared if name not in _EFFORT]
@@ -50,10 +50,10 @@ def choose_metric(groups: Sequence[RunGroup], metric: str | None = None) -> str:
         raise UsageError(f"the groups share no metric, so log one under the same name: {logged}")
     if metric in shared:
         return metric
-    spellings = [names.find([metric], sorted(_logged(group))) for group in witnesses]
+    spellings = [names.find([metric], sorted(_logged(group))) for group in with_logs]
     if all(spellings):
         return str(spellings[0])
-    lacking = witnesses[spellings.index(None)]
+    lacking = with_logs[spellings.index(None)]
     nearest = difflib.get_close_matches(metric, shared, n=1)
     fix = f"did you mean {nearest[0]!r}?" if nearest else f"the groups share {choices or 'none'}"
     raise UsageError(f"{lacking.name!r} has no metric {metric!r}; {fix}")

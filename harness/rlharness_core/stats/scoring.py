@@ -34,7 +34,7 @@ _NO_CURVE = Curve(np.empty(0, np.int64), np.empty(0))
 
 @dataclass(frozen=True)
 class Remarks:
-    """Sentences for the reader. A blocker also rules out a pass."""
+    """Sentences for the reader. Each of the `blockers` is also a reason that nothing can pass."""
 
     notes: list[str]
     blockers: list[str]

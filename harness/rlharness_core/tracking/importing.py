@@ -1,4 +1,4 @@
-"""Logs into the store, each run once however often it is imported."""
+"""Put logs into the store, each run once however often it is imported."""
 
 import hashlib
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _COMMON_STEMS = ("progress", "monitor", "events", "log", "metrics", "result", "t
 
 
 @dataclass(frozen=True)
-class Batch:
+class GroupPaths:
     """The paths that become one group."""
 
     name: str
@@ -36,20 +36,20 @@ class Batch:
     """The file or folder that gave the name, where the user gave none."""
 
 
-def batches(paths: Sequence[Path], name: str | None) -> list[Batch]:
+def batches(paths: Sequence[Path], name: str | None) -> list[GroupPaths]:
     """With a name, one group. Without, one for each folder, and one for files side by side."""
     if name is not None:
-        return [Batch(name, tuple(paths))]
+        return [GroupPaths(name, tuple(paths))]
     by_folder: dict[Path, list[Path]] = {}
     for path in paths:
         by_folder.setdefault((path if path.is_dir() else path.parent).resolve(), []).append(path)
-    named: dict[str, Batch] = {}
+    named: dict[str, GroupPaths] = {}
     for folder, own in by_folder.items():
         is_lone_file = len(own) == 1 and own[0].is_file()
         if is_lone_file and not {*own[0].name.lower().split(".")} & {*_COMMON_STEMS}:
-            batch = Batch(own[0].stem, tuple(own), own[0].resolve())
+            batch = GroupPaths(own[0].stem, tuple(own), own[0].resolve())
         else:
-            batch = Batch(folder.name, tuple(own), folder)
+            batch = GroupPaths(folder.name, tuple(own), folder)
         if named.setdefault(batch.name, batch) is not batch:
             raise UsageError(
                 f"{named[batch.name].paths[0]} and {own[0]} would both be named {batch.name!r};"
@@ -58,8 +58,8 @@ def batches(paths: Sequence[Path], name: str | None) -> list[Batch]:
     return list(named.values())
 
 
-def refuse_taken_name(store: "Store", batch: Batch, runs: Sequence[FoundRun]) -> None:
-    """Runs join a stored group only if it was imported, and only on purpose."""
+def refuse_taken_name(store: "Store", batch: GroupPaths, runs: Sequence[FoundRun]) -> None:
+    """Refuse to add runs to a trained group, or to an imported one whose name was not given."""
     earlier = [run for run in store.find({layout.GROUP: batch.name}) if not run.is_record]
     if any(SOURCE not in stored.tags for stored in earlier):
         raise UsageError(f"{batch.name!r} names runs that were trained here; give another --name")

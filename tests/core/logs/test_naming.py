@@ -39,7 +39,9 @@ def three_each(variants, tasks):
     return dict.fromkeys(product(variants, tasks), 3)
 
 
-@pytest.mark.parametrize("tasks", [("Hopper-v4", "MiniGrid-Empty-5x5-v0"), ("push-wall", "stack")])
+@pytest.mark.parametrize(
+    "tasks", [("Hopper-v4", "MiniGrid-Empty-5x5-v0"), ("push-wall", "head-stand")]
+)
 @pytest.mark.parametrize(
     "template",
     [
@@ -54,6 +56,10 @@ def three_each(variants, tasks):
         "{task}_seed{seed}.csv",
         "{task}_{seed}.csv",
         "{task}-s{index}.csv",
+        "{seed}_{task}.csv",
+        "{task}_{seed}_log.csv",
+        "{task}/eval_{seed}.csv",
+        "task={task},seed={seed}/log.csv",
         "ppo_{task}_seed{seed}.csv",
         "{task}__ppo__{seed}__17000000{index:02}/progress.csv",
         "2024-03-1{seed}/{task}/2024-03-01_12-00-{index:02}/progress.csv",
@@ -182,3 +188,12 @@ def test_a_name_that_was_typed_in_two_ways_is_one_variant(tmp_path):
     rows = "".join(f"{name},{seed},10,1\n" for seed, name in enumerate(names))
     (tmp_path / "all.csv").write_text(f"agent,seed,step,return\n{rows}")
     assert cells(tmp_path / "all.csv") == {("Café", None): 4, ("mean", None): 2}
+
+
+def test_one_run_on_each_of_several_unknown_tasks(tmp_path, capsys):
+    write(tmp_path / "seeded", "{task}/seed0/log.csv", tasks=("push", "stack"))
+    assert cells(tmp_path / "seeded") == {(None, "push"): 1, (None, "stack"): 1}
+    write(tmp_path / "bare", "{task}.csv", tasks=("push", "stack"))
+    assert cells(tmp_path / "bare") == {(None, None): 2}
+    assert "push and stack are read as seeds" in capsys.readouterr().err
+    assert cells(tmp_path / "bare", "{task}") == {(None, "push"): 1, (None, "stack"): 1}
