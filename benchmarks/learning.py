@@ -32,7 +32,7 @@ CASES = {
     "ppo-hopper": Case("0-2", None, "2,410 on v3", "2,383 ± 272 on v4"),
     "pg-cartpole": Case("0-9", 475),
     "pg-cartpole-offline": Case("0-9", 475),
-    "lm-ppo-walks": Case("0-7", 0.9),
+    "lm-ppo-walks": Case("1-8", 0.9),  # Seed 0 was seen in tuning too.
 }
 COLUMNS = (
     "preset",
