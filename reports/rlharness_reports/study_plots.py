@@ -40,7 +40,7 @@ def held_out_figure(result: StudyResult) -> Figure | None:
         )
         axes.set_ylim(len(judged) - 0.5, -0.5)
         axes.set_xlabel(
-            textwrap.fill(plots.label(f"{result.total_name} minus the default's", 80), 48)
+            textwrap.fill(plots.label(f"{result.total_name} minus the default's", 80), 38)
         )
         axes.grid(False, axis="y")
         plots.title(axes, "Against the default")

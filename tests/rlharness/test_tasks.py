@@ -16,6 +16,7 @@ import rlharness
 from rlharness._cli.main import main
 from rlharness_reports.formats.latex import render_latex
 from rlharness_reports.page import PaperTable, Table
+from tests.reports.browser import chromium, open_sound_page
 from tests.support import cli, skip_or_fail
 
 TOPS = {"sac": {"push": 1000, "stack": 10}, "ours": {"push": 2000, "stack": 0}}
@@ -182,3 +183,16 @@ def test_imported_runs_keep_their_variants_and_are_deleted_only_when_confirmed()
             main(["delete", "kept", "--env", "push"])
         os.close(keyboard)
         assert len(rlharness.list_runs("kept")) == left
+
+
+def test_a_page_of_many_tasks_and_odd_names_works_on_a_phone():
+    odd = "<img src=x> & $a_b$"
+    rows = product(("sac", odd), [odd, *"bcdef"], range(2), (0, 100))
+    lines = [f"{variant},{task},{seed},{step},{step + seed}" for variant, task, seed, step in rows]
+    Path("all.csv").write_text("\n".join(["agent,task,seed,step,return", *lines, ""]))
+    result = rlharness.report("all.csv")
+    assert result.summary == "24 runs of 2 variants on 6 tasks."
+    with chromium() as browser:
+        page = open_sound_page(browser, result.report)
+        assert odd in page.inner_text("table >> nth=0")
+        assert page.locator("img[src=x]").count() == 0
