@@ -111,10 +111,7 @@ def winner_rate(
         finalists = choose_finalists(with_totals(trials), CELLS[DEFAULT], 3, 1, by_front=False)
         numbers = [DEFAULT, *(trial.number for trial in finalists)]
         entries = [HeldOut(CELLS[n], **fresh[n]) for n in numbers]
-        winners += (
-            judge_finalists(with_totals(entries, common_scale([*trials, *entries])), 1)[1]
-            is not None
-        )
+        winners += judge_finalists(with_totals(entries, common_scale(trials)), 1)[1] is not None
     return winners / studies
 
 

@@ -28,7 +28,7 @@ def tasks_section(result: StudyResult) -> Iterator[Block]:
     ranges = listed((f"{task} {interval_text(*ends)}" for task, ends in result.tasks.items()), 12)
     yield Text(
         f"{_caption(result)} The total is the mean over the tasks, once each task's range of "
-        f"scores has been mapped to 0 to 1: {ranges}.",
+        f"scores in the search has been mapped to 0 to 1: {ranges}.",
         quiet=True,
     )
     if any(entry.difference for entry in result.held_out):

@@ -112,8 +112,7 @@ def _conclude(
     study, objective, compute_unit = prepared.study, prepared.study.objective, search.compute_unit
     score_name = search.score_name or study.expected_score_name
     entries, warnings = held_out_entries(prepared, trials, finalists, fresh) if fresh else ([], [])
-    scale = common_scale([*trials, *entries])
-    trials = with_totals(trials, scale)
+    scale = common_scale(trials)
     complete = [trial for trial in trials if trial.state == "complete"]
     held_out: tuple[HeldOut, ...] = ()
     best, error = None, None

@@ -1,7 +1,8 @@
 """The common scale on which a study over several tasks adds up their scores.
 
-On each task, 0 is the lowest score of any run and 1 the highest, so that no task outweighs the
-others by the size of its returns. A seed's total is its mean over the tasks.
+On each task, 0 is the lowest score in the search and 1 the highest, so that no task outweighs the
+others by the size of its returns. A seed's total is its mean over the tasks. The fresh seeds have
+no part in the scale: a task on which a setting happened not to collapse would get more weight.
 """
 
 from collections.abc import Iterable, Mapping
