@@ -16,7 +16,7 @@ from shutil import copytree, ignore_patterns
 import psutil
 
 from rlharness_core.launching.environment import PINNED
-from rlharness_core.launching.probed_run import probe_variables
+from rlharness_core.launching.hooks import probe_variables
 from rlharness_core.probe.options import ProbeOptions, Tracing
 
 SB3_SCRIPT = """\

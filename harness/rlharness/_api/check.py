@@ -1,7 +1,7 @@
 """`rlharness.check`."""
 
+import contextlib
 import json
-import tempfile
 import time
 import uuid
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from rlharness_core.checking.options import build_request
 from rlharness_core.checking.procedure import run_check
 from rlharness_core.checking.result import CheckResult, CheckWarning
 from rlharness_core.checking.text import check_json
+from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.sources.project import state_dir
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
@@ -50,14 +51,22 @@ def check(
 
     result = run_check(request, open_once)
     open_once()
-    with tempfile.TemporaryDirectory(prefix="rlharness-") as scratch:
-        files = write_every_format(check_page(result), Path(scratch))
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
-        (kept,) = copy_stored(files, state_dir(request.folder) / "reports" / f"{name}.html")
-        if report is not None:
-            copy_stored(files, Path(report))
-        files["check.json"] = Path(scratch, "check.json")
-        files["check.json"].write_text(json.dumps(check_json(result), default=str))
+    with contextlib.ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(scratch_folder())
+            files = write_every_format(check_page(result), scratch)
+            files["check.json"] = scratch / "check.json"
+            files["check.json"].write_text(json.dumps(check_json(result), default=str))
+            pages = {name: path for name, path in files.items() if name != "check.json"}
+            if report is not None:
+                copy_stored(pages, Path(report))
+            name = (
+                f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
+            )
+            (kept,) = copy_stored(pages, state_dir(request.folder) / "reports" / f"{name}.html")
+        except OSError as error:  # A full disk costs the report, never the verdict.
+            warning = CheckWarning("not_recorded", f"this check's report was not written: {error}")
+            return replace(result, warnings=(*result.warnings, warning))
         return _recorded(replace(result, report=kept), store[0], files)
 
 

@@ -1,18 +1,17 @@
-"""Warnings that one trace gives: faults of the training itself, and limits of the check."""
+"""Warnings that one trace gives: faults of the training itself."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from rlharness_core.checking.difference import Difference
-from rlharness_core.checking.digests import Agreement
+from rlharness_core.checking.pairing import Pairing
 from rlharness_core.checking.result import CheckWarning, Observed
-from rlharness_core.checking.trace import Tensor, Trace
-from rlharness_core.records.text import count
+from rlharness_core.checking.trace import Trace
+from rlharness_core.records.text import count, listed
 
 STUCK_UPDATES = 10
 """A rate of zero for fewer updates than this is the first or last step of a schedule."""
-_NAMED = 3
 
 _USUAL_CAUSES = {
     "initial_parameters": "torch is not seeded before the model is built: call torch.manual_seed",
@@ -55,7 +54,9 @@ def faults(trace: Trace) -> Iterator[CheckWarning]:
     yield from _learning_rate_faults(trace)
     if trace.non_finite:
         time_ns, what = min(trace.non_finite)
-        steps = count(trace.optimizer_steps_before(time_ns), "optimizer step")
+        steps = count(
+            trace.optimizer_steps_before(time_ns) + what.startswith("parameter"), "optimizer step"
+        )
         yield CheckWarning(
             "non_finite",
             f"NaN or infinity in the {what} after {steps}; from there on, agreement proves little",
@@ -64,13 +65,9 @@ def faults(trace: Trace) -> Iterator[CheckWarning]:
     if idle:
         yield CheckWarning(
             "no_gradient",
-            f"in an optimizer, but never got a gradient other than zero: {_names(trace, idle)}",
+            "in an optimizer, but never got a gradient other than zero: "
+            f"{listed(map(trace.label, idle), 3)}",
         )
-
-
-def _names(trace: Trace, tensors: Sequence[Tensor]) -> str:
-    more = f" and {len(tensors) - _NAMED} more" if len(tensors) > _NAMED else ""
-    return ", ".join(map(trace.label, tensors[:_NAMED])) + more
 
 
 def _learning_rate_faults(trace: Trace) -> Iterator[CheckWarning]:
@@ -102,50 +99,14 @@ def _learning_rate_faults(trace: Trace) -> Iterator[CheckWarning]:
         )
 
 
-def blind_spots(seen: Observed) -> Iterator[CheckWarning]:
-    """What the check could not have noticed."""
-    if not seen.env_steps:
-        yield CheckWarning(
-            "no_environment",
-            "no Gymnasium environment was seen: data, actions and rewards were compared only "
-            "through the gradients that they cause",
-        )
-    elif not seen.time_limits:
-        event = "hit a time limit" if seen.episode_ends else "ended"
-        yield CheckWarning(
-            "no_time_limit" if seen.episode_ends else "no_episode_end",
-            f"no episode {event}, so the code for that was not tested; "
-            "`--max-episode-steps 20` makes it happen",
-        )
-    if seen.cut_short:
-        yield CheckWarning(
-            "cut_short",
-            "the run was stopped at the budget, so what happens later was not tested; "
-            "raise `--optimizer-steps`, or train for less",
-        )
-
-
-def beside_training(base: Trace, head: Trace, agreement: Agreement) -> Iterator[CheckWarning]:
-    """Differences that leave training as it was."""
-    paired = {id(stream) for pair in agreement.pairing.streams for stream in pair}
-    for trace, word in ((head, "added"), (base, "removed")):
-        alone = [stream for stream in trace.streams.values() if id(stream) not in paired]
-        if names := [stream.name for stream in alone if stream.kind == "metric"]:
-            yield CheckWarning(f"metric_{word}", f"metrics {word}: {', '.join(names)}")
-        if steps := sum(s.width * len(s.times_ns) for s in alone if s.kind == "environment"):
-            side = "head" if trace is head else "base"
+def unpaired_environments(base: Trace, head: Trace, pairing: Pairing) -> Iterator[CheckWarning]:
+    """Environments that only one side steps, while every update is as it was."""
+    paired = {stream for pair in pairing.streams for stream in pair}
+    for trace, side, word in ((head, "head", "added"), (base, "base", "removed")):
+        alone = [stream for stream in trace.streams.values() if stream not in paired]
+        if steps := sum(stream.width * len(stream.times_ns) for stream in alone):
             yield CheckWarning(
                 f"evaluation_{word}",
-                f"only the {side} takes {count(steps, 'step')} in further environments, "
-                "as an evaluation does; training is as it was",
+                f"only the {side} takes {count(steps, 'step')} in further environments; "
+                "the updates are as they were",
             )
-    longer = any(
-        len(new.times_ns) != len(old.times_ns) and old.kind == "environment"
-        for old, new in agreement.pairing.streams
-    )
-    if agreement.updates_agree and (agreement.evaluation_differs or longer):
-        yield CheckWarning(
-            "evaluation_differs",
-            "environment steps that feed no update differ, as in an evaluation; "
-            "training is as it was",
-        )

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.result import Divergence
 from rlharness_core.checking.trace import Stream, TensorId, Trace
-from rlharness_core.probe.signals import SIGNAL_ORDER, EventField, Signal
+from rlharness_core.probe.signals import SIGNAL_ORDER, EventField, Kind, Signal
 from rlharness_core.records.text import count
+
+AT_THE_END_NS = 2**63
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,14 @@ class Difference:
     conclusive: bool = False
     """Whether rounding cannot be the cause, provided that nothing differed before."""
     subject: str | TensorId | None = None
-    """The base's stream or untrained tensor, if training can be the same although it differs."""
-    before: int | None = None
-    """A moment that places it more exactly than `optimizer_step`."""
+    """The base's stream or untrained tensor, if the updates can be the same although it differs."""
+    before_ns: int | None = None
+    """A time that places it more exactly than `optimizer_step`."""
+    kind: Kind = "training"
 
     def time_ns(self, trace: Trace) -> float:
-        if self.before is not None:
-            return self.before
+        if self.before_ns is not None:
+            return self.before_ns
         if self.stream is None:
             times_ns, position = trace.step_times_ns, self.optimizer_step - 1
         elif self.stream in trace.streams:
@@ -48,42 +51,53 @@ class Difference:
         return self.time_ns(trace), order, not self.conclusive
 
 
-def in_stream(base: Stream, head: Stream, field: EventField, event: int) -> Difference:
-    """A difference in one field of one event."""
+def in_stream(
+    base: Stream, head: Stream, field: EventField, event: int, *, in_evaluation: bool
+) -> Difference:
+    """A difference in one field of one environment step."""
+    at = {"stream": head.id, "event": event, "at_reset": field.before_step, "subject": base.id}
+    if in_evaluation:
+        detail = f"{field.description} differs at step {event + 1:,} of an evaluation environment"
+        return Difference("evaluation", detail, kind="evaluation", **at)  # type: ignore[arg-type]
+    detail = f"{field.description} differs"
+    return Difference(field.signal, detail, conclusive=field.exact, **at)  # type: ignore[arg-type]
+
+
+def shorter_evaluation(base: Stream, head: Stream, event: int) -> Difference:
+    detail = f"an evaluation that the base goes on with ends after {count(event, 'step')}"
     return Difference(
-        field.signal,
-        f"{field.description.format(name=head.name)} differs",
-        stream=head.id,
-        event=event,
-        at_reset=field.before_step,
-        conclusive=field.exact,
-        subject=base.id,
+        "evaluation", detail, stream=head.id, event=event - 1, subject=base.id, kind="evaluation"
     )
 
 
-def describe(difference: Difference, trace: Trace, seed: int) -> Divergence:
+def describe(difference: Difference, trace: Trace, seed: int, *, envs_paired: bool) -> Divergence:
     """Put a difference in the numbers of the head's run, `trace`."""
     time_ns = difference.time_ns(trace)
     optimizer_steps = trace.optimizer_steps_before(time_ns)
     env_steps = trace.env_steps_before(time_ns)
-    stream = trace.streams.get(difference.stream or "")
+    steps_text = count(optimizer_steps, "optimizer step")
     if difference.signal == "initial_parameters":
         index, where = optimizer_steps, "the start"
         if optimizer_steps:
             where = f"a model made after optimizer step {optimizer_steps:,}"
-    elif stream is not None and stream.kind == "environment":
+    elif difference.signal == "evaluation":
+        index, where = optimizer_steps, f"an evaluation after {steps_text}"
+    elif difference.stream in trace.streams:
         index = env_steps if difference.at_reset else env_steps + 1
-        where = f"env step {index:,} (after {count(optimizer_steps, 'optimizer step')})"
+        where = f"env step {index:,} (after {steps_text})"
     else:
-        index = optimizer_steps if difference.stream else difference.optimizer_step
+        index = difference.optimizer_step
         where = f"optimizer step {index:,}" + (f" (env step {env_steps:,})" if env_steps else "")
+    if trace.second_stage_ns < math.inf and is_in_second_stage(difference, trace):
+        where += " of the resumed run"
     agreed = []
-    if difference.signal != "initial_parameters":
+    # A model that is made later, or a difference that comes sooner, leaves its start unjudged.
+    if difference.signal != "initial_parameters" and optimizer_steps + (not difference.stream):
         agreed.append("initial parameters")
-    if env_steps:
+    if env_steps and envs_paired:
         agreed.append(f"{env_steps:,} actions, observations and rewards")
     if optimizer_steps:
-        agreed.append(count(optimizer_steps, "optimizer step"))
+        agreed.append(steps_text)
     return Divergence(
         signal=difference.signal,
         index=index,
@@ -94,3 +108,9 @@ def describe(difference: Difference, trace: Trace, seed: int) -> Divergence:
         size=difference.size,
         same_until=", ".join(agreed),
     )
+
+
+def is_in_second_stage(difference: Difference, trace: Trace) -> bool:
+    """Whether it comes after the last optimizer step of the command that `--then` follows."""
+    first_steps = trace.optimizer_steps_before(trace.second_stage_ns)
+    return trace.optimizer_steps_before(difference.time_ns(trace)) >= first_steps

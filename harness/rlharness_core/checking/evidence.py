@@ -6,6 +6,7 @@ raised as `MissingEvidenceError`. The caller then gathers that result, and decid
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 from rlharness_core.checking.trace import Trace
@@ -17,9 +18,11 @@ SideName = Literal["base", "head"]
 class SideError(Exception):
     """A side crashed, hung or cannot be trusted: the verdict is `error`."""
 
-    def __init__(self, summary: str, advice: str = "", output: str = "") -> None:
+    def __init__(
+        self, summary: str, advice: str = "", output: str = "", side: SideName | None = None
+    ) -> None:
         super().__init__(summary)
-        self.advice, self.output = advice, output
+        self.advice, self.output, self.side = advice, output, side
 
 
 class Order(Generic[T]):
@@ -32,7 +35,13 @@ class Conditions:
 
     seed: int
     budget: int
+    resumes: bool = False
+    """Whether the head has a second command."""
     in_float32: bool = False
+    by_slot: bool = False
+    """Record each slot of a vector environment as an environment of its own."""
+    from_files: Path | None = None
+    """Run only the second command, and start it from these files, which the base's first wrote."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class RunOrder(Order[Trace]):
     repeat: int = 0
     """Only the first run has its lines traced, and only a first run of the base is cached."""
     uncached: bool = False
+    shifted_clock: bool = False
+    hash_seed: int = 0
 
 
 class MissingEvidenceError(Exception):

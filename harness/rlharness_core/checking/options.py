@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlharness_core.checking.allowing import Allowed
 from rlharness_core.checking.request import (
     COMMANDS,
     DEFAULTS,
@@ -62,6 +63,9 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
         raise UsageError("give an experiment, or a command after `--`, but not both")
     if request.base_command and not request.command:
         raise UsageError("--base-command needs the head's command after `--`")
+    if request.then and not request.command:
+        raise UsageError("--then needs a first command after `--`")
+    Allowed.parse(request.allow)
     if request.name is not None:
         check_name(request.name)
     for key, flag in FLAGS.items():

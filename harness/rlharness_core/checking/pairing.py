@@ -20,8 +20,7 @@ _MOST_CANDIDATES = 250_000
 class Pairing:
     tensors: list[tuple[Tensor, Tensor]]
     streams: list[tuple[Stream, Stream]]
-    guessed_streams: list[tuple[Stream, Stream]]
-    """Training environments that were left over, as when their seed changed, paired in order."""
+    """Those whose seeds match, then those that were left over, in order."""
 
 
 def first_mismatch(left: Sequence[Any], right: Sequence[Any]) -> int | None:
@@ -34,13 +33,22 @@ def first_mismatch(left: Sequence[Any], right: Sequence[Any]) -> int | None:
 
 def pair_up(base: Trace, head: Trace) -> Pairing:
     streams = _pair_streams(base, head)
-    paired = {id(stream) for pair in streams for stream in pair}
-    left_over = (
-        [stream for stream in trace.training_environments if id(stream) not in paired]
-        for trace in (base, head)
-    )
-    guessed = [(old, new) for old, new in zip(*left_over, strict=False) if old.width == new.width]
-    return Pairing(_pair_tensors(base, head), streams, guessed)
+    paired = {stream for pair in streams for stream in pair}
+
+    def role(trace: Trace) -> list[tuple[Stream, bool]]:
+        alone = (stream for stream in trace.streams.values() if stream not in paired)
+        return [(stream, stream in trace.training_environments) for stream in alone]
+
+    by_role = _cheapest_pairs(role(base), role(head), lambda s: (s[0].width, s[1]), lambda *_: ())
+    streams += [(old, new) for (old, _), (new, _) in by_role]
+    # A rank that only the head has must do what the base's first does.
+    tensors = [
+        pair
+        for rank in head.ranks
+        if base.ranks
+        for pair in _pair_tensors(base, head, rank if rank in base.ranks else base.ranks[0], rank)
+    ]
+    return Pairing(tensors, streams)
 
 
 def _cheapest_pairs(
@@ -82,7 +90,9 @@ def _distance(left: list[float] | None, right: list[float] | None) -> float:
     return math.inf if math.isnan(distance) else distance
 
 
-def _pair_tensors(base: Trace, head: Trace) -> list[tuple[Tensor, Tensor]]:
+def _pair_tensors(
+    base: Trace, head: Trace, base_rank: str, head_rank: str
+) -> list[tuple[Tensor, Tensor]]:
     layer_sketches = [_layer_sketches(trace) for trace in (base, head)]
 
     def cost(old: Tensor, new: Tensor) -> tuple[float, ...] | None:
@@ -108,8 +118,9 @@ def _pair_tensors(base: Trace, head: Trace) -> list[tuple[Tensor, Tensor]]:
             gradient_distance if renamed else 0.0,
         )
 
-    sides = base.tensors.values(), head.tensors.values()
-    pairs = _cheapest_pairs(*sides, lambda tensor: math.prod(tensor.shape), cost)
+    olds = [tensor for tensor in base.tensors.values() if tensor.rank == base_rank]
+    news = [tensor for tensor in head.tensors.values() if tensor.rank == head_rank]
+    pairs = _cheapest_pairs(olds, news, lambda tensor: math.prod(tensor.shape), cost)
     return sorted(pairs, key=lambda pair: pair[1].id)
 
 
@@ -127,7 +138,7 @@ def _pair_streams(base: Trace, head: Trace) -> list[tuple[Stream, Stream]]:
         mismatches = map(first_mismatch, old.columns, new.columns)
         agreed = min((at for at in mismatches if at is not None), default=shorter)
         other_role = (id(old) in training) != (id(new) in training)
-        return other_role, -agreed, abs(len(old.times_ns) - len(new.times_ns))
+        return other_role, -agreed, old.id != new.id, abs(len(old.times_ns) - len(new.times_ns))
 
     sides = base.streams.values(), head.streams.values()
-    return _cheapest_pairs(*sides, lambda stream: (stream.kind, stream.name), cost)
+    return _cheapest_pairs(*sides, lambda stream: stream.name, cost)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlharness_core.checking.evidence import Conditions, RunOrder, SideError
 from rlharness_core.checking.experiment_side import ENV_STEPS_FILE, PLAN_FILE
-from rlharness_core.checking.setup import CheckSetup
+from rlharness_core.checking.setup import CheckSetup, StartAgainError
 from rlharness_core.checking.trace import Trace
 from rlharness_core.records.progress import note
 
@@ -23,7 +23,11 @@ SLACK = 4
 
 def plan_sides(setup: CheckSetup) -> Plans:
     conditions = Conditions(0, 1)
-    runs = setup.run_all([RunOrder("base", conditions, 1), RunOrder("head", conditions, 1)], "plan")
+    orders = [RunOrder("base", conditions, 1), RunOrder("head", conditions, 1)]
+    try:
+        runs = setup.run_all(orders, "plan")
+    except StartAgainError:
+        return plan_sides(setup)
     plans = {}
     for run in runs:
         if not (run.folder / PLAN_FILE).exists():

@@ -1,4 +1,4 @@
-"""A whole check: export, judge each seed, test learning if need be, and say what was not tested."""
+"""A whole check: check out both sides, judge each seed, and test learning if need be."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -6,11 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlharness_core.checking import diagnostics
+from rlharness_core.checking import diagnostics, scope
 from rlharness_core.checking.cache import TraceCache
-from rlharness_core.checking.deciding import Finding, decide
+from rlharness_core.checking.deciding.finding import Finding
+from rlharness_core.checking.deciding.safeguards import gap
+from rlharness_core.checking.deciding.seed import decide
 from rlharness_core.checking.evidence import Conditions, SideError
 from rlharness_core.checking.gathering import Gatherer
+from rlharness_core.checking.isolation import Isolation, LeftBehind
 from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.lines.changes import Changes, find_changes
 from rlharness_core.checking.lines.coverage import Coverage
@@ -22,17 +25,22 @@ from rlharness_core.checking.planning import (
     shrunk_by_plan,
     shrunk_by_trace,
 )
+from rlharness_core.checking.reasons import question_for
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
 from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.sides import Side, prepare_sides
 from rlharness_core.checking.trace import Trace
-from rlharness_core.experiments.experiment import MAX_NAME_LENGTH, Experiment
+from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.command import fill
+from rlharness_core.launching.warm_start import warm_up
 from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import listed
 from rlharness_core.records.verdicts import PASSING
+from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.git import repository_root
 from rlharness_core.sources.packages import installed_packages
 from rlharness_core.sources.project import state_dir
@@ -53,13 +61,17 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
 
         validate_learning(request)
     experiment = _load_experiment(request)
+    if experiment and len(experiment.envs) > 1 and not request.envs:
+        request = replace(request, envs=tuple(experiment.envs))
     seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
     seeds = seeds[:1] if request.require == "no-worse" else seeds
     with scratch_folder() as workspace:
+        if not request.head_python:  # Importing torch takes longer than checking out does.
+            warm_up(request.command or own_command(None, ""), None)
         base, head = prepare_sides(request, experiment, repository, workspace)
         changes = find_changes(base, head)
         result = CheckResult(
-            name=request.name or (experiment.name if experiment else _name_of(request.command)),
+            name=request.name or (experiment.name if experiment else command_name(request.command)),
             verdict="error",
             passed=False,
             require=request.require,
@@ -70,13 +82,14 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
             seeds=tuple(seeds),
             diff=changes.diff,
         )
-        setup = CheckSetup(request, repository, workspace, base, head, changes)
+        isolation = Isolation.of(repository, head.lent, (base, head))
+        setup = CheckSetup(request, repository, workspace, base, head, changes, isolation)
         try:
-            result = _compare_computation(setup, result)
+            result, finding = _compare_computation(setup, result)
         except SideError as error:
             return replace(result, summary=str(error), advice=error.advice, output=error.output)
-        if request.require == "no-worse" and result.verdict in ("changed", "inconclusive"):
-            result = _compare_learning(base, head, request, store(), result)
+        if request.require == "no-worse" and not finding.passes and finding.seeds_may_settle:
+            result = _compare_learning(setup, store(), result)
     return _with_requirement(request, result)
 
 
@@ -88,27 +101,51 @@ def _load_experiment(request: CheckRequest) -> Experiment | None:
     return load_experiment(source, settings=request.settings, seeds=request.seeds)
 
 
-def _name_of(command: Sequence[str]) -> str:
-    script = next((word for word in command if word.endswith((".py", ".sh"))), None)
-    words = Path(script).stem if script else " ".join([Path(command[0]).name, *command[1:3]])
-    return "".join(filter(str.isprintable, words))[:MAX_NAME_LENGTH].strip() or "check"
-
-
 def _in_env(side: Side, env: str) -> Side:
     if side.experiment is not None:
         return replace(side, experiment=side.experiment.with_settings({"env": env}))
-    return replace(side, command=tuple(fill(side.command, {"env": env})))
+    command, then = (tuple(fill(words, {"env": env})) for words in (side.command, side.then))
+    return replace(side, command=command, then=then)
 
 
 def _seed_finding(setup: CheckSetup, seed: int, cache: TraceCache | None) -> Finding:
     budget = setup.request.optimizer_steps * (SLACK if setup.total_env_steps else 1)
     gatherer = Gatherer(setup, cache)
-    finding = gatherer.until_decided(partial(decide, conditions=Conditions(seed, budget)))
+    conditions = Conditions(seed, budget, resumes=bool(setup.head.then))
+    finding = gatherer.until_decided(
+        partial(decide, conditions=conditions, question=question_for(setup))
+    )
     if finding.verdict == "identical":
         _refuse_if_nothing_was_compared(setup, finding)
+    finding = _with_shared_files(setup, gatherer.traces, finding)
     if finding.verdict != "inconclusive":
-        gatherer.keep_in_cache(finding.base)
+        gatherer.keep_in_cache()
     return finding
+
+
+def _with_shared_files(setup: CheckSetup, traces: Sequence[Trace], finding: Finding) -> Finding:
+    """Name what runs wrote where others can see it. There is no pass if another run read it."""
+    earlier = LeftBehind(state_dir(setup.request.folder) / "left-behind.json")
+    written = {trace: setup.isolation.unshared(trace) for trace in traces}
+    fed = sorted(
+        path
+        for reader in traces
+        for path in reader.read
+        if any(path in paths for writer, paths in written.items() if writer is not reader)
+        or (path in earlier.paths and path not in written[reader])
+    )
+    earlier.add(everything := set().union(*written.values()))
+    if everything:
+        message = (
+            f"written where all runs share it, and not compared: {listed(sorted(everything), 3)}"
+        )
+        finding = replace(
+            finding, warnings=(*finding.warnings, CheckWarning("shared_files", message))
+        )
+    if not fed or not finding.passes:
+        return finding
+    summary = f"a run read {fed[0]}, which another run of a check had written"
+    return gap(finding, summary, "Delete that file, and have the trainer keep it under {out}.")
 
 
 def _refuse_if_nothing_was_compared(setup: CheckSetup, finding: Finding) -> None:
@@ -142,14 +179,14 @@ def _findings(setup: CheckSetup, seeds: Sequence[int]) -> Iterator[tuple[Finding
                 yield _seed_finding(shrunk, seed, cache), plans
 
 
-def _compare_computation(setup: CheckSetup, result: CheckResult) -> CheckResult:
+def _compare_computation(setup: CheckSetup, result: CheckResult) -> tuple[CheckResult, Finding]:
     """Stops at the first environment and seed that does not pass."""
     findings: list[Finding] = []
     runs: list[tuple[Trace, Trace]] = []
     for finding, plans in _findings(setup, result.seeds):  # noqa: B007
         findings.append(finding)
         runs.append((finding.base, finding.head))
-        passes = findings[-1].verdict in PASSING["rounding"]
+        passes = finding.passes
         if not passes:
             break
     finding = max(findings, key=_gravity)
@@ -162,13 +199,16 @@ def _compare_computation(setup: CheckSetup, result: CheckResult) -> CheckResult:
     seen = replace(seen, cut_short=runs[-1][1].cut_short)
     warnings = [
         *_same_sides(setup, runs[-1]),
+        *(CheckWarning("missing_files", missing.message) for missing in setup.head.missing),
         *(warning for each in findings for warning in each.warnings),
         *(warning for _, head in runs for warning in diagnostics.faults(head)),
-        *(diagnostics.blind_spots(seen) if passes else ()),
+        *(scope.blind_spots(findings, seen) if passes else ()),
         *(_untested_changes(setup.changes, coverage, runs[-1][1]) if passes else ()),
     ]
-    first_of_code = {warning.code: warning for warning in reversed(warnings)}
-    return replace(
+    by_code = {warning.code: warning for warning in reversed(warnings)}
+    warnings = [warning for warning in dict.fromkeys(warnings) if by_code[warning.code] == warning]
+    folded = (by_code[code].message for code in scope.FOLDED_CODES if code in by_code)
+    result = replace(
         result,
         verdict=finding.verdict,
         summary=finding.summary,
@@ -178,9 +218,15 @@ def _compare_computation(setup: CheckSetup, result: CheckResult) -> CheckResult:
         first_divergence=divergence,
         replay=finding.replay,
         unexercised=coverage.unexercised(),
-        warnings=tuple(w for w in dict.fromkeys(warnings) if first_of_code[w.code] == w),
+        warnings=tuple(warnings),
         observed=seen,
+        output=finding.output,
+        differences=tuple(dict.fromkeys(kind for each in findings for kind in each.differences)),
+        allowed=tuple(dict.fromkeys(rule for each in findings for rule in each.allowed)),
+        compared=tuple(scope.compared(findings, seen)) if passes else (),
+        not_compared=tuple(folded) if passes else (),
     )
+    return result, finding
 
 
 def _gravity(finding: Finding) -> tuple[int, float]:
@@ -200,8 +246,7 @@ def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iter
         yield CheckWarning("condition_never_true", f"changed conditions never true: {places}")
     unread = [p for p in sorted(changes.paths - head.read) if Path(p).suffix not in _NOT_INPUTS]
     if unread := [path for path in unread if not path.startswith(".")]:
-        more = f" and {len(unread) - 5} more" if len(unread) > 5 else ""
-        message = f"changed files that training never opened: {', '.join(unread[:5])}{more}"
+        message = f"changed files that training never opened: {listed(unread, 5)}"
         yield CheckWarning("files_not_read", message)
 
 
@@ -218,12 +263,10 @@ def _packages(trace: Trace) -> dict[str, str]:
     return {"python": trace.python_version, **used}
 
 
-def _compare_learning(
-    base: Side, head: Side, request: CheckRequest, store: "Store | None", result: CheckResult
-) -> CheckResult:
+def _compare_learning(setup: CheckSetup, store: "Store | None", result: CheckResult) -> CheckResult:
     from rlharness_core.checking.learning import judge_learning
 
-    comparison = judge_learning(base, head, request, store)
+    comparison = judge_learning(setup.base, setup.head, setup.request, store)
     seeds = {run.seed for run in comparison.candidate.runs if run.seed is not None}
     return replace(
         result,
@@ -238,7 +281,7 @@ def _compare_learning(
 
 def _with_requirement(request: CheckRequest, result: CheckResult) -> CheckResult:
     passed, advice = result.verdict in PASSING[request.require], result.advice
-    if result.verdict == "changed":
+    if result.verdict == "changed" and not advice and request.require != "no-worse":
         again = command_line(replace(request, require="no-worse", seeds=None))
         advice = f"Intended? Test its effect on learning: `{again}`"
     elif result.verdict == "rounding" and not passed:

@@ -49,6 +49,14 @@ class CheckRequest:
     base_settings: _Table = _check_only({}, "as --set, for the base", "KEY=VALUE", "base-set")
     head_settings: _Table = _check_only({}, "as --set, for the head", "KEY=VALUE", "head-set")
     base_command: tuple[str, ...] = _check_only((), "what the base runs instead", "'COMMAND'")
+    then: tuple[str, ...] = _option(
+        (), "a second command with the same {out}, such as one that resumes", "'COMMAND'"
+    )
+    allow: tuple[str, ...] = _option(
+        (),
+        "an intended difference: draws, evaluation, metrics[:NAME] or saved[:PATH]",
+        "KIND[:NAME]",
+    )
     base_python: str | None = _check_only(None, "the base's interpreter", "PATH")
     head_python: str | None = _check_only(None, "the head's interpreter", "PATH")
     source_roots: tuple[str, ...] = _option(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.probe.signals import Signal
+from rlharness_core.probe.signals import Kind, Signal
 from rlharness_core.records.verdicts import Requirement, Verdict
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ class Replay:
     """For each signal, (optimizer step, largest relative error since the point before)."""
     explained_steps: tuple[int, ...] = ()
     """Optimizer steps at which a value on a threshold was shown to have flipped by rounding."""
+    noise_floor: float | None = None
+    """The base's largest error against itself, if it does not repeat itself bit for bit."""
 
 
 @dataclass(frozen=True)
@@ -115,3 +117,10 @@ class CheckResult:
     diff: str = ""
     report: Path | None = None
     run_id: str | None = None
+    differences: tuple[Kind, ...] = ()
+    """The kinds of difference that were found, without those that follow from an earlier one."""
+    allowed: tuple[str, ...] = ()
+    """Those of them that `allow` excused, as `metrics:kl`."""
+    compared: tuple[str, ...] = ()
+    not_compared: tuple[str, ...] = ()
+    """For a pass, what it covers and what it does not, in words."""

@@ -1,34 +1,54 @@
-"""The two sides set up for one seed: start their runs, and refuse those that prove nothing."""
+"""The two sides of a check, ready to run: start their runs, and refuse those that prove nothing."""
 
 import contextlib
 import itertools
 import json
-import shutil
+import os
+import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from rlharness_core.checking import experiment_side
 from rlharness_core.checking.evidence import Conditions, RunOrder, SideError
+from rlharness_core.checking.isolation import Isolation, RunFiles
 from rlharness_core.checking.leaks import find_leak
 from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import Side
-from rlharness_core.checking.trace import Trace, read_trace
+from rlharness_core.checking.trace import (
+    FIRST_STAGE_OUTPUTS,
+    OUTPUTS,
+    RUN_FACTS,
+    Trace,
+    read_trace,
+)
 from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.command import fill
-from rlharness_core.launching.probed_run import Launch, ProbedRun, wait_for
-from rlharness_core.launching.watchdog import remove_folder
+from rlharness_core.launching.fork_server import COLD_MARKER
+from rlharness_core.launching.probed_run import POLL_SECONDS, Launch, ProbedRun
+from rlharness_core.launching.views import compiler_cache
+from rlharness_core.launching.watchdog import remove_folder, scratch_folder
 from rlharness_core.probe.options import ProbeOptions, Replaying, Tracing
+from rlharness_core.records.progress import note
+
+_OUT_OF_GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 
 
-class Run(ProbedRun):
-    """A run of one side, in a copy of its checkout that no other run sees."""
+class StartAgainError(Exception):
+    """A run failed for the way in which it was started, and `Limits` now rules that way out."""
 
-    def __init__(self, side: Side, launch: Launch, options: ProbeOptions) -> None:
-        self.side = side
-        shutil.copytree(side.tree, launch.tree, symlinks=True)
-        super().__init__(launch, options)
+
+@dataclass
+class Limits:
+    """What a check has learned about how its runs may be started."""
+
+    in_turns: bool = False
+    """One at a time, because they do not fit on the GPU together."""
+    cold_starts: bool = False
+    """In fresh interpreters, because the trainer sets variables that torch reads on import."""
 
 
 @dataclass(frozen=True)
@@ -39,16 +59,22 @@ class CheckSetup:
     base: Side
     head: Side
     changes: Changes
+    isolation: Isolation
     total_env_steps: Mapping[str, int] = field(default_factory=dict)
     """By side, where an experiment is shrunk."""
+    limits: Limits = field(default_factory=Limits)
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def new_folder(self, label: str) -> Path:
         return self.workspace / f"{next(self.numbers)}-{label}"
 
-    def command(self, side: Side, conditions: Conditions, mode: str = "train") -> list[str]:
+    def side_of(self, order: RunOrder) -> Side:
+        return self.base if order.side == "base" else self.head
+
+    def commands(self, side: Side, seed: int, mode: str = "train") -> list[list[str]]:
+        """The side's command, and the one that follows it if there is one."""
         if side.experiment is None:
-            return fill(side.command, {"seed": conditions.seed})
+            return [fill(words, {"seed": seed}) for words in (side.command, side.then) if words]
         settings = dict(side.experiment.settings)
         if side.label in self.total_env_steps:
             settings["total_env_steps"] = self.total_env_steps[side.label]
@@ -56,63 +82,35 @@ class CheckSetup:
             "name": "check",
             "trainer": side.experiment.trainer,
             "settings": settings,
-            "seeds": [conditions.seed],
+            "seeds": [seed],
             "given_together": side.experiment.given_together,
+            "eval_episodes": side.experiment.eval_episodes,
         }
         function = "checking.experiment_side:main"
-        return list(own_command(side.python, function, mode, json.dumps(description)))
-
-    @contextlib.contextmanager
-    def running(
-        self,
-        order: RunOrder,
-        *,
-        mode: str = "train",
-        replaying: Replaying | None = None,
-    ) -> Iterator[Run]:
-        """A run that is ended on the way out, also on Ctrl-C."""
-        side, conditions = self.base if order.side == "base" else self.head, order.conditions
-        lines = self.changes.base_lines() if side is self.base else self.changes.head_lines()
-        folder = self.new_folder(side.label)
-        files = Path(f"{folder}-files")
-        tree = files / "tree"
-        tracing = Tracing(
-            conditions.budget,
-            {} if order.repeat else lines,
-            self.request.max_episode_steps,
-            conditions.in_float32,
-            replaying,
-        )
-        probe = ProbeOptions(str(folder), tracing, str(self.repository))
-        argv = self.command(side, conditions, mode)
-        launch = Launch(argv, tree, files / "out", side.folder, side.source_roots, side.python)
-        try:
-            with Run(side, launch, probe) as run:
-                yield run
-        finally:
-            remove_folder(files)
-
-    def run_all(self, orders: Sequence[RunOrder], mode: str = "train") -> list[Run]:
-        """Run to the end, side by side unless `--jobs 1` asks for one at a time."""
-        runs: list[Run] = []
-        with contextlib.ExitStack() as stack:
-            for order in orders:
-                runs.append(stack.enter_context(self.running(order, mode=mode)))
-                if self.request.jobs == 1:
-                    wait_for(runs[-1:], self.request.timeout_seconds)
-            wait_for(runs, self.request.timeout_seconds)
-        for run in runs:
-            raise_problem(run)
-        return runs
+        return [list(own_command(side.python, function, mode, json.dumps(description), "{out}"))]
 
     @property
     def same_command(self) -> bool:
-        conditions = Conditions(0, 1)
-        return self.command(self.base, conditions) == self.command(self.head, conditions)
+        return self.commands(self.base, 0) == self.commands(self.head, 0)
 
-    def trace_of(self, run: Run) -> Trace:
+    def run_all(self, orders: Sequence[RunOrder], mode: str = "train") -> list["Run"]:
+        """Run to the end, two at a time unless `--jobs` or the limits say otherwise."""
+        at_once = 1 if self.limits.in_turns else self.request.jobs or 2
+        runs: list[Run] = []
+        with contextlib.ExitStack() as stack:
+            while (busy := sum(not run.finished() for run in runs)) or len(runs) < len(orders):
+                for run in runs:
+                    run.raise_problem()
+                if busy < at_once and len(runs) < len(orders):
+                    runs.append(stack.enter_context(Run(self, orders[len(runs)], mode=mode)))
+                else:
+                    time.sleep(POLL_SECONDS)
+        for run in runs:
+            run.raise_problem()
+        return runs
+
+    def trace_of(self, run: "Run") -> Trace:
         """The trace of a run that ended well, if it shows training by the side's own code."""
-        raise_problem(run)
         trace, side = read_trace(run.folder), run.side
         if not trace.started:
             raise SideError(
@@ -120,10 +118,14 @@ class CheckSetup:
                 "Run Python 3.10 or later, without -I, -E or -S, and keep PYTHONPATH.",
                 run.output(),
             )
-        lent = [(self.request.folder / path).resolve() for path in self.request.with_ignored]
-        if leak := find_leak(trace, side, self.repository, self.changes, lent):
+        if leak := find_leak(trace, side, self.repository, self.changes, list(self.isolation.lent)):
             raise SideError(f"the {side.label} {leak[0]}", leak[1])
-        if not trace.step_times_ns:
+        if trace.crash:
+            summary = (
+                f"a process of the {side.label} crashed ({trace.crash}), and the command went on"
+            )
+            raise SideError(summary, "What that process would have done is unknown.", run.output())
+        if not trace.step_times_ns and not run.order.conditions.from_files:
             raise SideError(
                 f"the {side.label} took no optimizer step",
                 "Give a command that trains through a torch.optim.Optimizer, for long enough.",
@@ -132,31 +134,174 @@ class CheckSetup:
         return trace
 
 
-def raise_problem(run: Run) -> None:
-    if run.problem is None:
-        return
-    label, output = run.side.label, run.output()
-    if (refusal := run.folder / experiment_side.REFUSAL_FILE).exists():
-        advice = "If the change renames a key, give each side its own: `--base-set`, `--head-set`."
-        reason = refusal.read_text("utf-8").replace(f"{run.folder}-files/tree/", "")
-        raise SideError(f"the {label} cannot run the experiment: {reason}", advice)
-    raise SideError(f"the {label} {run.problem}", _advice(run, output), output)
+class Run:
+    """One run of a side, which starts when this is made: its command, and then any second one.
+
+    Poll `finished`. Leaving the context ends its processes, and keeps its outputs in `folder`.
+    """
+
+    def __init__(
+        self,
+        setup: CheckSetup,
+        order: RunOrder,
+        *,
+        mode: str = "train",
+        replaying: Replaying | None = None,
+    ) -> None:
+        self.order, self.side, self._setup = order, setup.side_of(order), setup
+        self.folder, self._replaying = setup.new_folder(order.side), replaying
+        self._commands = setup.commands(self.side, order.conditions.seed, mode)
+        self._exits = contextlib.ExitStack()
+        self._temporary = self._exits.enter_context(scratch_folder())
+        self._files = RunFiles(Path(f"{self.folder}-files"), self.side, setup.isolation)
+        self._unprobed: list[str] = []
+        self._stage = 0
+        if kept := order.conditions.from_files:
+            self._files.start_from(kept)
+            self._stage = len(self._commands) - 1
+        self._current = self._start(None)
+
+    def _start(self, updates_before: int | None) -> ProbedRun:
+        setup, side, order, files = self._setup, self.side, self.order, self._files
+        conditions: Conditions = order.conditions
+        lines = setup.changes.base_lines() if side is setup.base else setup.changes.head_lines()
+        tracing = Tracing(
+            budget=conditions.budget,
+            lines={} if order.repeat else lines,
+            max_episode_steps=setup.request.max_episode_steps,
+            in_float32=conditions.in_float32,
+            by_slot=conditions.by_slot,
+            shifted_clock=order.shifted_clock,
+            stage=self._stage,
+            updates_before=updates_before,
+            replaying=self._replaying,
+        )
+        variables = {
+            "TMPDIR": str(self._temporary),
+            "TORCHINDUCTOR_CACHE_DIR": str(compiler_cache()),
+            "PYTHONHASHSEED": str(order.hash_seed),
+            "MLFLOW_TRACKING_URI": None,  # A check's runs do not belong on the team's server.
+            **_rotated_gpus(int(self.folder.name.partition("-")[0])),
+        }
+        launch = Launch(
+            self._commands[self._stage],
+            files.tree,
+            files.out,
+            side.folder,
+            side.source_roots,
+            side.python,
+            variables,
+            files.view,
+            setup.isolation.sites,
+            may_fork=not setup.limits.cold_starts,
+        )
+        return ProbedRun(launch, ProbeOptions(str(self.folder), tracing, str(setup.repository)))
+
+    def finished(self) -> bool:
+        if not self._current.finished(self._setup.request.timeout_seconds):
+            return False
+        last = self._stage == len(self._commands) - 1
+        if last or self._current.problem or self._current.reached_budget():
+            return True
+        if self.side is self._setup.base and not self.order.repeat:
+            self._files.keep_outputs(self.folder / FIRST_STAGE_OUTPUTS, move=False)
+        self._unprobed += self._current.unprobed
+        # Against a base that runs unbroken, the two commands count as one training.
+        as_one = not self._setup.base.then
+        self._stage += 1
+        self._current = self._start(read_trace(self.folder).most_updates if as_one else None)
+        return False
+
+    def excuse_waiting(self) -> None:
+        self._current.excuse_waiting()
+
+    def stop(self) -> None:
+        del self._commands[self._stage + 1 :]
+        self._current.stop()
+
+    def output(self) -> str:
+        return self._current.output()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        try:
+            self._current.stop()
+            if exception_type is None:
+                self._files.keep_outputs(self.folder / OUTPUTS, move=True)
+                facts = {
+                    "own_folders": [str(self._files.root), str(self._temporary)],
+                    "unprobed": [*self._unprobed, *self._current.unprobed],
+                }
+                (self.folder / RUN_FACTS).write_text(json.dumps(facts))
+        finally:
+            remove_folder(self._files.root)
+            self._exits.close()
+
+    def raise_problem(self) -> None:
+        problem, label = self._current.problem, self.side.label
+        if problem is None:
+            return
+        if (refusal := self.folder / experiment_side.REFUSAL_FILE).exists():
+            reason = refusal.read_text("utf-8").replace(f"{self._files.tree}/", "")
+            raise SideError(
+                f"the {label} cannot run the experiment: {reason}",
+                "If the change renames a key, give each side its own: `--base-set`, `--head-set`.",
+            )
+        output, trace, limits = self.output(), read_trace(self.folder), self._setup.limits
+        if (self.folder / COLD_MARKER).exists():
+            limits.cold_starts = True
+            raise StartAgainError
+        if _OUT_OF_GPU_MEMORY.search(output) and not limits.in_turns:
+            note("the runs do not fit on the GPU together, so they now take turns")
+            limits.in_turns = True
+            raise StartAgainError
+        whose = f"{label}'s second command" if self._stage else label
+        summary = f"the {whose} {problem}"
+        if trace.non_finite:
+            time_ns, what = min(trace.non_finite)
+            step = trace.optimizer_steps_before(time_ns) + what.startswith("parameter")
+            summary += f"; the {what} had become NaN or infinite by optimizer step {step:,}"
+        raise SideError(summary, self._advice(problem, output), output, side=self.order.side)
+
+    def _advice(self, problem: str, output: str) -> str:
+        last_line = output.rpartition("\n")[2]
+        if "hung" in problem:
+            return "If it is only slow, raise `--timeout`."
+        if "can't open file" in last_line or "could not start" in problem:
+            return (
+                f"Is that file in {self.side.revision}? Commit it, keep it outside of the "
+                "repository, or give the base its own `--base-command`."
+            )
+        if missing := re.search(r"No module named '([\w.]+)'", last_line):
+            return _module_advice(missing[1], self.side, self._setup.repository)
+        if "FileNotFoundError" in last_line:
+            return (
+                "Files that git ignores are not checked out. Lend them with `--with-ignored PATH`."
+            )
+        return ""
 
 
-def _advice(run: Run, output: str) -> str:
-    last_line = output.rpartition("\n")[2]
-    if "hung" in (run.problem or ""):
-        return "If it is only slow, raise `--timeout`."
-    if "can't open file" in last_line or "could not start" in (run.problem or ""):
+def _module_advice(module: str, side: Side, repository: Path) -> str:
+    package, _, inner = module.partition(".")
+    for pattern in (f"**/{package}/__init__.py", f"**/{package}.py"):
+        if found := next(side.tree.glob(pattern), None):
+            holder = found.parents[found.stem == "__init__"].relative_to(side.tree)
+            if inner:
+                return f"Is that module in {side.revision}? Lend a built one with `--with-ignored`."
+            return f"Name the folder that holds {package}: `--source-root {holder}`."
+    if inner:
         return (
-            f"Is that file in {run.side.revision}? Commit it, keep it outside of the repository, "
-            "or give the base its own `--base-command`."
+            f"The installed {package} has no such module. Install the version that the code needs."
         )
-    if "No module named" in last_line:
-        return (
-            "Activate the trainer's environment, or name the folder that holds the module with "
-            "`--source-root`. A file that git ignores needs `--with-ignored PATH`."
-        )
-    if "FileNotFoundError" in last_line:
-        return "Files that git ignores are not exported. Lend them with `--with-ignored PATH`."
-    return ""
+    if any(repository.glob(f"{package}*")):
+        return f"If git ignores {package}, lend it with `--with-ignored PATH`."
+    return f"Activate the trainer's environment, or install {package} in it."
+
+
+def _rotated_gpus(run_number: int) -> dict[str, str]:
+    """Runs that start one after the other find another of the visible GPUs in first place."""
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    turn = run_number % len(devices)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(devices[turn:] + devices[:turn])} if turn else {}

@@ -9,13 +9,11 @@ from rlharness_core.checking.request import CheckRequest
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.progress import note
 from rlharness_core.sources.checkouts import Missing, check_out
 from rlharness_core.sources.roots import source_roots
 from rlharness_core.sources.versions import CodeVersion, VersionStore
 
 WORKING_TREE = "working tree"
-_MISSING_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,10 @@ class Side:
     """With this side's settings applied, at full length."""
     command: tuple[str, ...] = ()
     """With settings filled in. `{seed}` and `{out}` are left, and paths are relative."""
+    then: tuple[str, ...] = ()
+    """A second command that runs after it, with the same `{out}`."""
+    lent: tuple[str, ...] = ()
+    """The paths in the checkout that are links to files which git ignores."""
     missing: tuple[Missing, ...] = ()
     """The submodules and LFS files that the checkout lacks. Both sides lack the same ones."""
 
@@ -75,7 +77,9 @@ def prepare_sides(
         roots = [*asked_roots, *_own_roots(tree, folder)]
         interpreter = find_interpreter(python) if python else None
         name = revision or WORKING_TREE
-        side = Side(label, name, version, tree, (), folder, interpreter, missing=missing)
+        side = Side(
+            label, name, version, tree, (), folder, interpreter, lent=tuple(lent), missing=missing
+        )
         if experiment is not None:
             side = replace(side, experiment=experiment.with_settings(settings))
             # As in `run`, a trainer may lie beside the experiment's file or in the current folder.
@@ -88,13 +92,17 @@ def prepare_sides(
         if not any((side.tree / root).is_dir() for side in sides):
             raise UsageError(f"--source-root {root} is a folder of neither revision")
     if experiment is None:
-        commands = (request.base_command or request.command, request.command)
-        _refuse_unused_settings(request, *commands)
+        head_commands = (request.command, request.then)
+        base_commands = (request.base_command, ()) if request.base_command else head_commands
+        _refuse_unused_settings(request, sum(base_commands, ()), sum(head_commands, ()))
         trees = [side.tree for side in sides]
-        for at, (side, command) in enumerate(zip(sides, commands, strict=True)):
-            filled = fill(command, {**request.settings, **options[side.label][2]})
-            words = [_relocated(word, repository, here, trees) for word in filled]
-            sides[at] = replace(side, command=tuple(with_interpreter(words, side.python)))
+        for at, commands in enumerate((base_commands, head_commands)):
+            side, ready = sides[at], []
+            for command in commands:
+                filled = fill(command, {**request.settings, **options[side.label][2]})
+                words = [_relocated(word, repository, here, trees) for word in filled]
+                ready.append(tuple(words and with_interpreter(words, side.python)))
+            sides[at] = replace(side, command=ready[0], then=ready[1])
     return sides[0], sides[1]
 
 
@@ -105,8 +113,6 @@ def _report_missing(base: Side, head: Side) -> None:
         for missing in side.missing:
             if (missing.path, missing.content_id) not in shared:
                 raise UsageError(f"in the {side.label}, {missing.message}")
-    for missing in head.missing[:_MISSING_SHOWN]:
-        note(f"note: on both sides, {missing.message}")
 
 
 def _inside(repository: Path, path: Path, flag: str) -> str:

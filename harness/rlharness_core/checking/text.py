@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rlharness_core.checking.result import CheckResult, FileLines
-from rlharness_core.records.text import count, scientific
+from rlharness_core.records.text import count, listed, printable
 
 RESULT_FORMAT = 1
 _LISTED_FILES = 8
@@ -26,43 +26,43 @@ def check_text(result: CheckResult) -> str:
         lines.append(f"first bit that differs: {divergence.signal} at {divergence.where}")
     if result.replay and result.replay.explained_steps:
         steps = count(len(result.replay.explained_steps), "step")
-        tolerance = scientific(result.replay.tolerance)
-        lines.append(f"{steps} over {tolerance} shown to be flips: jitter removes the difference")
+        lines.append(
+            f"apart from {steps} where rounding tipped a value over a threshold: with the "
+            "parameters moved slightly, the sides agree there too"
+        )
     if result.comparison is not None and result.verdict != "error":
         from rlharness_core.stats.text import comparison_lines
 
         lines += comparison_lines(result.comparison)
-    if (seen := result.observed).optimizer_steps:
-        ends = f"{count(seen.episode_ends, 'episode end')} ({seen.time_limits:,} at a time limit)"
-        steps = (
-            f"{count(seen.optimizer_steps, 'optimizer step')}, {count(seen.env_steps, 'env step')}"
-        )
-        lines.append(f"seen: {steps}, {ends}")
+    if result.allowed:
+        lines.append(f"allowed: {listed(result.allowed)}")
+    if result.compared:
+        lines.append(f"compared: {', '.join(result.compared)}")
+    if result.not_compared:
+        lines.append(f"not compared: {'; '.join(result.not_compared)}")
     if result.unexercised:
         lines.append(f"changed lines that never ran: {_listed(result.unexercised)}")
-    lines += [f"warning [{warning.code}]: {warning.message}" for warning in result.warnings]
+    shown = [warning for warning in result.warnings if warning.message not in result.not_compared]
+    lines += [f"warning [{warning.code}]: {warning.message}" for warning in shown]
     lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
     lines += [result.advice] if result.advice else []
     lines += [f"report: {result.report}"] if result.report else []
     headline = f"{result.verdict.upper()}  {result.summary}"
-    return "\n".join([headline, *(f"  {line}".rstrip() for line in lines)])
+    return printable("\n".join([headline, *(f"  {line}".rstrip() for line in lines)]))
 
 
 def _listed(places: Iterable[FileLines]) -> str:
-    texts = list(map(str, places))
-    more = len(texts) - _LISTED_FILES
-    return ", ".join(texts[:_LISTED_FILES]) + (
-        f" and {count(more, 'more file')}" if more > 0 else ""
-    )
+    return listed(map(str, places), _LISTED_FILES)
 
 
 def check_json(result: CheckResult) -> dict[str, Any]:
     plain = ("verdict", "passed", "name", "require", "summary", "advice", "output", "command")
+    lists = ("seeds", "differences", "allowed", "compared", "not_compared")
     replay = result.replay
     return {
         **{key: getattr(result, key) for key in plain},
         "format": RESULT_FORMAT,
-        "seeds": list(result.seeds),
+        **{key: list(getattr(result, key)) for key in lists},
         "first_divergence": result.first_divergence and asdict(result.first_divergence),
         "unexercised": [{"file": p.file, "lines": list(p.lines)} for p in result.unexercised],
         "warnings": [asdict(warning) for warning in result.warnings],
@@ -71,6 +71,7 @@ def check_json(result: CheckResult) -> dict[str, Any]:
         and {
             "tolerance": replay.tolerance,
             "largest_error": replay.largest_error,
+            "noise_floor": replay.noise_floor,
             "explained_steps": list(replay.explained_steps),
         },
         "comparison": result.comparison and result.comparison.to_json(),

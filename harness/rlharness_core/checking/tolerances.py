@@ -16,10 +16,11 @@ def tolerance_of(traces: Iterable[Trace]) -> float:
     return FLOAT64_TOLERANCE if dtypes <= {"float64", "complex128"} else FLOAT32_TOLERANCE
 
 
-def half_precision(trace: Trace) -> set[str]:
-    """The dtypes of the trained parameters in which rounding is as large as a bug."""
+def coarse_arithmetic(trace: Trace) -> set[str]:
+    """The number formats of a run in which rounding is as large as a bug."""
     coarse = ("float16", "bfloat16", "float8")
-    return {tensor.dtype for tensor in trace.trained if tensor.dtype.startswith(coarse)}
+    weights = {tensor.dtype for tensor in trace.tensors.values() if tensor.is_parameter}
+    return trace.coarse_arithmetic | {dtype for dtype in weights if dtype.startswith(coarse)}
 
 
 class HyperparameterError:

@@ -9,6 +9,7 @@ import sys
 if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
     del sys.path[0]  # This folder. The flag -P would leave it out, but Python 3.10 lacks that.
 
+import faulthandler
 import importlib
 import importlib.machinery
 import importlib.util
@@ -17,7 +18,7 @@ from pathlib import Path
 
 def own_command(python: str | None, function: str, *arguments: str) -> tuple[str, ...]:
     """The command that calls `function`, given as `package.module:name`, with text arguments."""
-    return (python or sys.executable, "-X", "faulthandler", __file__, function, *arguments)
+    return (python or sys.executable, __file__, function, *arguments)
 
 
 def _call(function: str, *arguments: str) -> None:
@@ -29,4 +30,5 @@ def _call(function: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    faulthandler.enable()
     _call(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """Tell the environments that train from those that evaluate."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -29,11 +29,21 @@ def training_environments(activities: Mapping[K, Activity]) -> list[K]:
     """Leave out the environments that evaluate.
 
     Such an environment is stepped only by evaluation functions, or is active in at most half as
-    many gaps as the busiest, or starts afresh in every gap while another one carries on.
+    many gaps as a busier one, or starts afresh in every gap while another one carries on.
     """
     by_name = names_tell(activities)
     kept = {key: a for key, a in activities.items() if not (by_name and a.always_in_evaluation)}
     if any(each.continues and len(each.gaps) >= _FEWEST_RESTARTS for each in kept.values()):
         kept = {key: a for key, a in kept.items() if a.continues or len(a.gaps) < _FEWEST_RESTARTS}
-    most = max((len(each.gaps) for each in kept.values()), default=0)
-    return [key for key, each in kept.items() if 2 * len(each.gaps) > most]
+    return [key for key, each in kept.items() if not _is_rare(each, kept.values())]
+
+
+def _is_rare(activity: Activity, others: Iterable[Activity]) -> bool:
+    """Only an environment of the same period counts, since a script may train twice in turn."""
+    gaps = activity.gaps
+    for other in others:
+        if len(other.gaps) >= 2 * len(gaps) > 0:
+            first, last = min(other.gaps), max(other.gaps)
+            if 2 * sum(first <= gap <= last for gap in gaps) > len(gaps) or len(gaps) == 1:
+                return True
+    return not gaps

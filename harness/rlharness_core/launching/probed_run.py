@@ -1,20 +1,21 @@
 """Start one command under the probe, watch it, and end it."""
 
 import os
+import shutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-import rlharness_core.probe
-from rlharness_core.launching.command import fill, free_port, with_interpreter
+from rlharness_core.launching import failures, hooks, warm_start
+from rlharness_core.launching.command import fill, free_port, is_python, with_interpreter
 from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.launching.process import Process
 from rlharness_core.launching.training_record import env_steps_so_far
-from rlharness_core.probe.options import BUDGET_MARKER, OPTIONS_VARIABLE, ProbeOptions
+from rlharness_core.launching.views import View
+from rlharness_core.probe.options import BUDGET_MARKER, ProbeOptions
 
-PROBE_FOLDER = Path(rlharness_core.probe.__file__).parent
 OUTPUT_FILE = "output.txt"
 POLL_SECONDS = 0.03
 TIMEOUTS_WITHOUT_UPDATE = 10
@@ -38,16 +39,13 @@ class Launch:
     """Folders to import from, relative to `tree`."""
     python: str | None = None
     """The interpreter, if not the one on the PATH."""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """Further environment variables."""
-
-
-def probe_variables(options: ProbeOptions, source_roots: Iterable[Path | str]) -> dict[str, str]:
-    """The environment variables that load the probe and put `source_roots` first."""
-    Path(options.folder).mkdir(parents=True, exist_ok=True)
-    inherited = [e for e in os.environ.get("PYTHONPATH", "").split(os.pathsep) if e]
-    import_path = [str(PROBE_FOLDER / "boot"), *map(str, source_roots), *inherited]
-    return {"PYTHONPATH": os.pathsep.join(import_path), OPTIONS_VARIABLE: str(options.save())}
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Further environment variables. None removes one."""
+    view: View | None = None
+    site_folders: Sequence[Path] = ()
+    """Those of the interpreters that the command may start. They matter only with a view."""
+    may_fork: bool = False
+    """Whether it may start as a fork of a process that has imported torch."""
 
 
 class ProbedRun:
@@ -62,25 +60,52 @@ class ProbedRun:
         self.folder = Path(options.folder)
         self.problem: str | None = None
         """Why the run is of no use, such as `crashed with exit code 1`."""
+        self.unprobed: list[str] = []
+        """The command lines of its processes that used torch and did not load the probe."""
+        self._maybe_unprobed: dict[int, str] = {}
         self._done = False
         self._sizes = (0, 0)
         self._budget_seen_at: float | None = None
         self._last_event = self._last_update = self._last_look = time.monotonic()
-        self._process: Process | None = None
+        self._process: Process | warm_start.ForkedProcess | None = None
         start = launch.tree / launch.folder
         for made in (start, launch.out):
             made.mkdir(parents=True, exist_ok=True)
         roots = [launch.tree / root for root in launch.source_roots]
         env = pinned_environment(launch.python)
-        env |= probe_variables(replace(options, tree=str(launch.tree)), roots)
-        env |= {"PYTHONUNBUFFERED": "1", "PWD": str(start), **launch.variables}
+        env |= hooks.probe_variables(replace(options, tree=str(launch.tree)), roots)
+        env |= {"PYTHONUNBUFFERED": "1", "PWD": str(start)}
+        env = {
+            key: value for key, value in (env | dict(launch.variables)).items() if value is not None
+        }
         argv = fill(launch.argv, {"out": launch.out, "port": free_port()})
-        argv = with_interpreter(argv, launch.python)
-        with (self.folder / OUTPUT_FILE).open("wb") as output:
+        program, *_ = argv = with_interpreter(argv, launch.python)
+        if launch.view:
+            hooks.add_start_up_files(launch.view, launch.site_folders)
+        elif not is_python(program):
+            env["PATH"] = hooks.path_with_wrappers(env.get("PATH", ""), self.folder / "bin")
+        with (self.folder / OUTPUT_FILE).open("ab") as output:
             try:
-                self._process = Process(argv, env=env, cwd=start, output=output)
+                if not shutil.which(
+                    start / program if "/" in program else program, path=env["PATH"]
+                ):
+                    raise OSError(0, "no such program, or it is not executable")
+                if launch.may_fork:
+                    self._process = warm_start.forked(
+                        argv,
+                        launch.python,
+                        env=env,
+                        cwd=start,
+                        output=self.folder / OUTPUT_FILE,
+                        tree=launch.tree,
+                        repository=options.repository,
+                        view=launch.view and launch.view.table(),
+                    )
+                argv = launch.view.around(argv) if launch.view else argv
+                self._process = self._process or Process(argv, env=env, cwd=start, output=output)
+                self.excuse_waiting()
             except OSError as error:
-                self.stop(f"could not start {argv[0]!r} ({error.strerror})")
+                self.stop(f"could not start {program!r} ({error.strerror})")
 
     def __enter__(self) -> Self:
         return self
@@ -96,32 +121,43 @@ class ProbedRun:
         now = time.monotonic()
         if code is not None:
             reason = f"signal {-code}" if code < 0 else f"exit code {code}"
-            self.stop(f"crashed with {reason}" if code and not self._reached_budget() else None)
+            self.stop()
+            if code and not self.reached_budget():
+                rank = failures.crashed_rank(self.folder, self.output())
+                self.problem = f"crashed with {reason}{rank}"
         elif now - self._last_look > 10 * POLL_SECONDS:
-            self._look(now, timeout_seconds)
+            self._look(self._process.pid, now, timeout_seconds)
         return self._done
 
-    def _look(self, now: float, timeout_seconds: float) -> None:
+    def _look(self, pid: int, now: float, timeout_seconds: float) -> None:
         self._last_look = now
+        # A child that has forked and not yet run its own program looks unprobed for a moment.
+        before, self._maybe_unprobed = (
+            self._maybe_unprobed,
+            failures.unprobed_processes(self.folder, pid),
+        )
+        lasting = (words for child, words in self._maybe_unprobed.items() if child in before)
+        self.unprobed = list(dict.fromkeys([*self.unprobed, *lasting]))
         sizes = (self._size_of("updates"), self._size_of("streams") + env_steps_so_far(self.folder))
         if sizes != self._sizes:
             self._last_event = now
         if sizes[0] != self._sizes[0]:
             self._last_update = now
         self._sizes = sizes
-        if self._budget_seen_at is None and self._reached_budget():
+        if self._budget_seen_at is None and self.reached_budget():
             self._budget_seen_at = now
         if self._budget_seen_at and now - self._budget_seen_at > _SECONDS_AFTER_BUDGET:
             self.stop()
         elif now - self._last_event > timeout_seconds:
-            self.stop(f"hung: no environment or optimizer step for {timeout_seconds:g} s")
+            ranks = failures.hung_ranks(self.folder, pid)
+            self.stop(f"hung{ranks}: no environment or optimizer step for {timeout_seconds:g} s")
         elif now - self._last_update > (limit := timeout_seconds * TIMEOUTS_WITHOUT_UPDATE):
             self.stop(f"hung: no optimizer step for {limit:g} s")
 
     def _size_of(self, topic: str) -> int:
         return sum(path.stat().st_size for path in self.folder.glob(f"{topic}-*"))
 
-    def _reached_budget(self) -> bool:
+    def reached_budget(self) -> bool:
         return any(self.folder.glob(f"{BUDGET_MARKER}-*"))
 
     def excuse_waiting(self) -> None:

@@ -29,9 +29,10 @@ class Process:
         output: int | IO[bytes] = 2,
         pass_fds: Sequence[int] = (),
     ) -> None:
-        self._token: str | None = uuid.uuid4().hex
-        lineage = f"{os.environ.get(LINEAGE_VARIABLE, '')}:{self._token}"
-        watchdog.watch_process(self._token)
+        self.token = uuid.uuid4().hex
+        """Marks all that it starts. It is empty once those have been killed."""
+        lineage = f"{os.environ.get(LINEAGE_VARIABLE, '')}:{self.token}"
+        watchdog.watch_process(self.token)
         self._popen = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -43,7 +44,7 @@ class Process:
             start_new_session=True,
         )
         self.pid = self._popen.pid
-        watchdog.watch_process(self._token, self.pid)
+        watchdog.watch_process(self.token, self.pid)
 
     def exit_code(self, timeout_seconds: float = 0) -> int | None:
         """None if it still runs after that time. A negative code is the signal that ended it."""
@@ -54,9 +55,9 @@ class Process:
 
     def kill(self) -> None:
         """End it and all that it started."""
-        if token := self._token:
+        if token := self.token:
             reused = self._popen.returncode is not None and psutil.pid_exists(self.pid)
             kill_family(None if reused else self.pid, token)
             self._popen.wait()
             watchdog.forget(token)
-            self._token = None
+            self.token = ""

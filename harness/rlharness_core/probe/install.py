@@ -5,55 +5,76 @@ import platform
 import sys
 from typing import Any
 
+from .clock import shift_clock
+from .crashes import watch_crashes
 from .determinism import pin_algorithms
 from .environments import shorten_episodes, watch_environments
 from .episodes import EpisodeRecorder
-from .files import redirect_import_path, watch_files
+from .files import redirect_import_path, restore_import_path, watch_files
 from .imports import after_import
 from .learner import Learner
 from .lines import LineTracer
 from .link import Link
 from .lockstep import Lockstep
 from .log import Log
+from .loggers import watch_loggers
 from .options import OPTIONS_VARIABLE, ProbeOptions, Tracing
+from .ports import separate_ports
 from .precision import watch_precision
-from .records import TOPICS, Started
+from .records import PROCESS, TOPICS, TRACE_FORMAT, Format, RanFile, Started
 from .steps import watch_steps
 from .streams import StreamRecorder
 from .tracker import Tracker
 
-recorders: list[StreamRecorder] = []
-"""The recorder of this process, for the script that runs an experiment and has metrics for it."""
+logs: dict[str, Log] = {}
+"""This process's logs by topic, for the script that runs an experiment and has metrics for one."""
 
 
 def install() -> None:
     if OPTIONS_VARIABLE not in os.environ:
         return
     options = ProbeOptions.load(os.environ[OPTIONS_VARIABLE])
-    process, streams, updates = (Log(options.folder, topic) for topic in TOPICS)
+    logs.update({topic: Log(options.folder, topic) for topic in TOPICS})
+    process, streams, updates = logs.values()
+    restore_import_path(options.import_path)
     if options.repository and options.tree:
         redirect_import_path(options.repository, options.tree)
-    process.write(Started(sys.executable, platform.python_version(), sys.path))
+    rank = os.environ.get("RANK")
+    process.write(Started(sys.executable, platform.python_version(), sys.path, rank))
+    # A process that has no file of this topic is taken to have escaped the probe.
+    os.register_at_fork(after_in_child=lambda: process.write(Format(TRACE_FORMAT)))
+    watch_crashes(process)
     lines = options.tracing.lines if options.tracing else {}
     watch_files(process, LineTracer(process, options.tree or "", lines))
     after_import("torch", pin_algorithms)
+    after_import("torch", lambda torch: separate_ports(torch, options.folder))
     if options.tracing:
-        _trace(options.tracing, process, streams, updates)
+        _trace(options, options.tracing, process, streams, updates)
     else:
         watch_environments(EpisodeRecorder(streams), through_vectors=True)
         after_import("torch", lambda torch: watch_steps(torch, Tracker(updates, process)))
 
 
-def _trace(tracing: Tracing, process: Log, streams: Log, updates: Log) -> None:
+def note_files_that_ran(paths: list[str]) -> None:
+    """For a process that was forked after these had been imported."""
+    for path in paths:
+        logs[PROCESS].write(RanFile(path))
+
+
+def _trace(
+    options: ProbeOptions, tracing: Tracing, process: Log, streams: Log, updates: Log
+) -> None:
     link = Link(tracing.replaying) if tracing.replaying else None
-    recorders.append(StreamRecorder(streams, link))
-    watch_environments(recorders[0])
+    watch_environments(StreamRecorder(streams, options, link))
+    watch_loggers(streams)
+    if tracing.shifted_clock:
+        shift_clock()
     if tracing.max_episode_steps:
         shorten_episodes(tracing.max_episode_steps)
 
     def watch_torch(torch: Any) -> None:
-        lockstep = Lockstep(torch, link) if link else None
-        watch_steps(torch, Learner(torch, updates, tracing.budget, lockstep))
+        lockstep = Lockstep(link) if link else None
+        watch_steps(torch, Learner(torch, updates, options, lockstep))
         watch_precision(torch, process, tracing.in_float32)
 
     after_import("torch", watch_torch)

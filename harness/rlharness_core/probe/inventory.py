@@ -77,6 +77,8 @@ class Inventory:
                 created_ns=found.created_ns,
                 initial=tensors.digest(tensor),
                 sketch=tensors.sketch(tensor),
+                requires_grad=tensor.requires_grad,
+                readable=tensors.is_readable(tensor),
             )
         )
 

@@ -21,10 +21,10 @@ def send(connection: socket.socket, message: object) -> None:
         connection.sendall(data)
 
 
-def receive(connection: socket.socket) -> tuple[Any, int]:
-    """The next message and its size in bytes. Raises `EOFError` once the other end is gone."""
+def receive(connection: socket.socket, *, owns_files: bool = False) -> Any:
+    """The next message. Raises `EOFError` once the other end is gone."""
     (size,) = _HEADER.unpack(_read(connection, _HEADER.size))
-    return decode(_read(connection, size)), size
+    return decode(_read(connection, size), owns_files=owns_files)
 
 
 def _read(connection: socket.socket, size: int) -> bytearray:
@@ -61,4 +61,4 @@ class Link:
 
     def ask(self, message: object) -> Any:
         self.tell(message)
-        return receive(self._connection())[0]
+        return receive(self._connection())

@@ -4,22 +4,16 @@ Gradients are replaced before the optimizer sees them. Its state then follows th
 itself and needs no forcing, so a bug in that state cannot hide.
 """
 
-import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from . import tensors
+from . import messages, tensors
 from .inventory import Entry
 from .link import Link
-from .messages import (
-    BaseStep,
-    LearnerIs,
-    OwnGradients,
-    OwnResults,
-    Packed,
-    UntrainedState,
-    UpdateValues,
-)
+from .messages import Packed, UpdateValues
+
+_LOSS_TOLERANCE = 1e-4
 
 
 @dataclass
@@ -35,81 +29,94 @@ class Update:
 
 
 class Lockstep:
-    def __init__(self, torch: Any, link: Link) -> None:
+    def __init__(self, link: Link) -> None:
         self._link, self._jitter_pattern = link, link.options.jitter_pattern
         self._jittered: dict[int, Any] = {}
-        if self._jitter_pattern:
-            self._jitter_new_parameters(torch.optim.Optimizer)
+        self.jitter_has_moved = False
+        """Whether jitter has changed any parameter. It leaves zeros as they are."""
 
-    def introduce(self, rank: str) -> None:
-        self._link.tell(LearnerIs(rank))
+    def introduce(self, name: str) -> None:
+        self._link.tell(messages.LearnerIs(name))
 
-    def _jitter_new_parameters(self, optimizer_class: Any) -> None:
-        """Jitter a parameter when it joins an optimizer, so that the first step is jittered too."""
-        original = optimizer_class.add_param_group
-
-        @functools.wraps(original)
-        def add_param_group(optimizer: Any, param_group: dict[str, Any]) -> None:
-            original(optimizer, param_group)
-            for parameter in optimizer.param_groups[-1]["params"]:
+    def jitter_once(self, optimizer: Any) -> None:
+        """Jitter parameters when they join an optimizer, so that the first step is jittered too."""
+        for group in optimizer.param_groups if self._jitter_pattern else ():
+            for parameter in group["params"]:
                 if id(parameter) not in self._jittered:
                     self._jittered[id(parameter)] = parameter
-                    tensors.jitter(parameter, self._jitter_pattern)
+                    self._jitter(parameter)
 
-        optimizer_class.add_param_group = add_param_group
+    def _jitter(self, parameter: Any) -> None:
+        self.jitter_has_moved |= tensors.jitter(parameter, self._jitter_pattern)
 
     def share_state(self, update_count: int | None, entries: list[Entry]) -> None:
         """Tensors that changed outside of an optimizer. `update_count` is None at the end."""
-        changed = {entry.index: value for entry in entries if (value := _if_changed(entry))}
+        changed = {entry.index: value for entry in entries if (value := self._if_changed(entry))}
+        message = messages.UntrainedState(update_count, changed)
         if not self._link.follows:
-            self._link.tell(UntrainedState(update_count, changed))
+            self._link.tell(message)
             return
-        forced = self._link.ask(UntrainedState(update_count, changed))
+        forced = self._link.ask(message)
         for entry in entries:
             if entry.index in forced:
                 self._force(entry, forced[entry.index])
 
-    def before_step(self, updates: list[Update]) -> None:
-        values = [
-            UpdateValues(
-                u.entry.index,
-                _if_changed(u.entry),
-                tensors.pack(u.entry.tensor.grad),
-                u.hyperparameters,
+    def before_step(self, updates: list[Update], loss: Any) -> Any:
+        """Returns the loss to go on with, since a line search takes its decisions by that."""
+        own_loss = float(loss.detach()) if getattr(loss, "shape", None) == () else None
+        for update in updates:
+            entry = update.entry
+            before, gradient = self._if_changed(entry), self._pack(entry.tensor.grad)
+            update.values = UpdateValues(
+                entry.index, before, gradient, update.hyperparameters, own_loss
             )
-            for u in updates
-        ]
         if not self._link.follows:
-            for update, value in zip(updates, values, strict=True):
-                update.values = value
-            return
-        for update, forced in zip(updates, self._link.ask(OwnGradients(values)), strict=True):
+            return loss
+        answers = self._link.ask(messages.OwnGradients([u.values for u in updates if u.values]))
+        for update, forced in zip(updates, answers, strict=True):
             update.leader_result = forced.result
             if forced.gradient is not None:
                 tensors.overwrite(update.entry.tensor.grad, forced.gradient)
+        base_loss = answers[0].loss if answers else None
+        if own_loss is None or base_loss is None or own_loss == base_loss:
+            return loss
+        close = math.isclose(own_loss, base_loss, rel_tol=_LOSS_TOLERANCE)
+        return loss.new_tensor(base_loss) if close else loss
 
     def after_step(self, updates: list[Update]) -> None:
-        results = [tensors.pack(update.entry.tensor) for update in updates]
+        results = [self._pack(update.entry.tensor) for update in updates]
         if self._link.follows:
-            self._link.tell(OwnResults(results))
+            self._link.tell(messages.OwnResults(results))
         else:
             pairs = zip(updates, results, strict=True)
-            self._link.tell(BaseStep([u.values._replace(result=r) for u, r in pairs if u.values]))
-        for update in updates:
-            self._force(update.entry, update.leader_result)
-        updates.clear()
+            values = [u.values._replace(result=result) for u, result in pairs if u.values]
+            # Files on disk do not fill the socket, so only waiting keeps the leader from racing on.
+            waits = not all(isinstance(result.data, bytes) for result in results)
+            (self._link.ask if waits else self._link.tell)(messages.BaseStep(values, waits))
+        for update, result in zip(updates, results, strict=True):
+            forced = update.leader_result
+            if self._jitter_pattern or (forced and forced.digest != result.digest):
+                self._force(update.entry, forced)
+            else:
+                update.entry.shared_digest = result.digest
 
     def _force(self, entry: Entry, value: Packed | None) -> None:
+        """Unless it jitters this gathers no shards: another rank may have nothing to force."""
         if value is not None:
             tensors.overwrite(entry.tensor, value)
+            entry.shared_digest = value.digest
             if id(entry.tensor) in self._jittered:
-                tensors.jitter(entry.tensor, self._jitter_pattern)
-        entry.shared_digest = tensors.digest(entry.tensor)
+                self._jitter(entry.tensor)
+        if self._jitter_pattern:
+            entry.shared_digest = tensors.digest(entry.tensor)
 
+    def _pack(self, tensor: Any) -> Packed:
+        return tensors.pack(tensor, self._link.options.spool)
 
-def _if_changed(entry: Entry) -> Packed | None:
-    digest = tensors.digest(entry.tensor)
-    if digest == entry.shared_digest:
-        return None
-    entry.shared_digest = digest
-    return tensors.pack(entry.tensor)
+    def _if_changed(self, entry: Entry) -> Packed | None:
+        values = tensors.dense(entry.tensor)
+        digest = tensors.digest(values)
+        if digest == entry.shared_digest:
+            return None
+        entry.shared_digest = digest
+        return self._pack(values)

@@ -6,6 +6,8 @@ the bare names of these classes. Nothing else can be unpickled from one.
 
 import io
 import pickle
+import weakref
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .values import Flat
@@ -13,11 +15,35 @@ from .values import Flat
 _PICKLE_PROTOCOL = 4
 
 
+class SpoolFile(NamedTuple):
+    """A file that holds the bytes of a large tensor."""
+
+    path: str
+
+
+class _OwnedSpoolFile:
+    """A `SpoolFile` in the driver, which removes the file once nothing refers to it."""
+
+    def __new__(cls, path: str) -> "_OwnedSpoolFile":
+        self = super().__new__(cls)
+        self.path = path
+        weakref.finalize(self, Path(path).unlink, missing_ok=True)
+        return self
+
+    path: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SpoolFile, (self.path,)
+
+
 class Packed(NamedTuple):
     """A tensor's elements."""
 
     dtype: str
-    data: bytes
+    elements: int
+    size_bytes: int
+    digest: int
+    data: bytes | SpoolFile
 
 
 class Hello(NamedTuple):
@@ -33,8 +59,8 @@ class LearnerIs(NamedTuple):
 
 class StreamIs(NamedTuple):
     stream: int
-    kind: str
     name: str
+    process: str
 
 
 class OwnAction(NamedTuple):
@@ -42,6 +68,7 @@ class OwnAction(NamedTuple):
 
     stream: int
     action: Flat
+    was_reset: bool
 
 
 class EventValues(NamedTuple):
@@ -63,11 +90,14 @@ class UpdateValues(NamedTuple):
     """None if the parameter is as the last step left it."""
     gradient: Packed
     hyperparameters: dict[str, float]
+    loss: float | None = None
+    """What the optimizer's closure returned, if it has one."""
     result: Packed | None = None
 
 
 class BaseStep(NamedTuple):
     updates: list[UpdateValues]
+    waits_for_answer: bool = False
 
 
 class OwnGradients(NamedTuple):
@@ -79,6 +109,7 @@ class OwnGradients(NamedTuple):
 class Forced(NamedTuple):
     gradient: Packed | None = None
     result: Packed | None = None
+    loss: float | None = None
 
 
 class OwnResults(NamedTuple):
@@ -86,7 +117,11 @@ class OwnResults(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
+    owns_files = False
+
     def find_class(self, module: str, name: str) -> Any:
+        if name == SpoolFile.__name__ and self.owns_files:
+            return _OwnedSpoolFile
         found = globals().get(name)
         if not (isinstance(found, type) and issubclass(found, tuple)):
             raise pickle.UnpicklingError(f"{module}.{name} is not a message of a replay")
@@ -97,5 +132,7 @@ def encode(message: object) -> bytes:
     return pickle.dumps(message, _PICKLE_PROTOCOL)
 
 
-def decode(data: bytes | bytearray) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+def decode(data: bytes | bytearray, *, owns_files: bool) -> Any:
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.owns_files = owns_files
+    return unpickler.load()

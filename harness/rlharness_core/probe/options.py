@@ -16,6 +16,8 @@ class Replaying:
 
     address: str
     """The path of the driver's socket."""
+    spool: str
+    """The folder through which large tensors pass."""
     role: str = LEADER
     """Every role but the leader's is forced to follow the leader."""
     jitter_pattern: int = 0
@@ -32,6 +34,12 @@ class Tracing:
     """By path inside the tree, the lines whose first execution is recorded."""
     max_episode_steps: int | None = None
     in_float32: bool = False
+    by_slot: bool = False
+    shifted_clock: bool = False
+    stage: int = 0
+    """0 for the command, and 1 for the command that `--then` names."""
+    updates_before: int | None = None
+    """Set if this stage is to count as the rest of the one before, which had so many updates."""
     replaying: Replaying | None = None
 
 
@@ -44,6 +52,8 @@ class ProbeOptions:
     repository: str | None = None
     tree: str | None = None
     """The checkout that stands in for `repository`."""
+    import_path: list[str] = field(default_factory=list)
+    """What PYTHONPATH must hold, in case a launcher script replaces it."""
 
     def save(self) -> Path:
         path = Path(self.folder, "options.json")

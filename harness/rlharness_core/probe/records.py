@@ -38,6 +38,7 @@ class Started(NamedTuple):
     python: str
     python_version: str
     import_path: list[str]
+    rank: str | None = None
 
 
 @_kind("ran")
@@ -55,6 +56,20 @@ class WroteFile(NamedTuple):
     path: str
 
 
+@_kind("listed")
+class ListedFolder(NamedTuple):
+    path: str
+
+
+@_kind("crashed")
+class Crashed(NamedTuple):
+    """An exception that nothing caught, or a child of `multiprocessing` that failed."""
+
+    pid: int
+    reason: str
+    is_daemon: bool
+
+
 @_kind("line")
 class RanLine(NamedTuple):
     path: str
@@ -62,7 +77,9 @@ class RanLine(NamedTuple):
 
 
 @_kind("autocast")
-class Autocast(NamedTuple):
+class CoarseArithmetic(NamedTuple):
+    """Autocast, or TF32 on a GPU."""
+
     dtype: str
 
 
@@ -83,6 +100,11 @@ class NewStream(NamedTuple):
     name: str
     width: int
     """How many environments one step advances."""
+    process: str = ""
+    rank: str = "0"
+    stage: int = 0
+    continues: bool = False
+    """Whether it counts as the rest of a stream of the stage before."""
 
 
 @_kind("event")
@@ -116,6 +138,15 @@ class Episode(NamedTuple):
     length: int
 
 
+@_kind("logged")
+class Logged(NamedTuple):
+    """Numbers that a trainer returned from an update, or handed to a library's logger."""
+
+    source: str
+    step: int
+    values: dict[str, float]
+
+
 @_kind("non_finite")
 class NonFinite(NamedTuple):
     what: str
@@ -130,6 +161,11 @@ class NewLearner(NamedTuple):
 
     rank: str
     generators: dict[str, int]
+    name: str = ""
+    stage: int = 0
+    continues: bool = False
+    """Whether it counts as the rest of a learner of the stage before."""
+    world_size: int = 1
 
 
 @_kind("tensor")
@@ -147,6 +183,8 @@ class NewTensor(NamedTuple):
     created_ns: int
     initial: int
     sketch: list[float]
+    requires_grad: bool = False
+    readable: bool = True
 
 
 @_kind("optimized")
@@ -196,4 +234,10 @@ class Fingerprint(NamedTuple):
 
 @_kind("cut")
 class StoppedAtBudget(NamedTuple):
-    pass
+    idle_optimizers: int = 0
+    """How many optimizers had been built and had not taken a step yet."""
+
+
+@_kind("jittered")
+class Jittered(NamedTuple):
+    """From the next optimizer step on, jitter has moved a parameter."""

@@ -12,14 +12,21 @@ Signal = Literal[
     "gradient",
     "hyperparameter",
     "parameters",
+    "draw",
+    "evaluation",
     "metric",
+    "saved",
 ]
 SIGNAL_ORDER: tuple[Signal, ...] = get_args(Signal)
 """The order in which they happen within one environment step or optimizer step."""
 
+Kind = Literal["training", "draws", "evaluation", "metrics", "saved"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+"""The kinds of difference. One can follow from those before it."""
+
 
 class EventField(NamedTuple):
-    """One value of each event in a stream: how it is named, measured and replayed."""
+    """One value of each environment step: how it is named, measured and replayed."""
 
     name: str
     signal: Signal
@@ -49,11 +56,3 @@ ENVIRONMENT_FIELDS = (
     EventField("termination", "termination", "the episode end", exact=True),
 )
 FORCED_FIELD = next(at for at, field in enumerate(ENVIRONMENT_FIELDS) if field.forced)
-
-STREAM_FIELDS = {
-    "environment": ENVIRONMENT_FIELDS,
-    "metric": (
-        EventField("update", "metric", "the metric {name}"),
-        EventField("value", "metric", "the metric {name}", can_flip=True),
-    ),
-}

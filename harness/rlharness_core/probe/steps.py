@@ -1,18 +1,26 @@
 """Intercept the outermost `step` of every torch optimizer."""
 
 import functools
+import sys
 import threading
 from typing import Any
 
 
 class StepListener:
-    """Is told of each optimizer step. A step that raises an exception is never done."""
+    """Is told of each optimizer and each of its steps. A step that raises is never done."""
 
-    def gradients_ready(self, optimizer: Any) -> None:
-        """The optimizer is about to use the gradients for the first time in this step."""
+    def optimizer_made(self, optimizer: Any) -> None:
+        """It has been built, or has been given more parameters."""
+
+    def gradients_ready(self, optimizer: Any, loss: Any) -> Any:
+        """The optimizer is about to use the gradients. Returns the loss of its closure, if any."""
+        return loss
 
     def closure_called_again(self, optimizer: Any) -> None:
-        """An optimizer such as L-BFGS has computed further gradients within the step."""
+        """An optimizer such as L-BFGS has moved the parameters, and wants further gradients."""
+
+    def step_delegated(self, optimizer: Any) -> None:
+        """Another optimizer has called this one within its own step."""
 
     def step_done(self, optimizer: Any) -> None:
         """The parameters have their new values."""
@@ -27,7 +35,8 @@ class _Nesting(threading.local):
 
 def watch_steps(torch: Any, listener: StepListener) -> None:
     """Wrap the steps where torch adds its own hooks, which an exception would leave unpaired."""
-    add_hooks, nesting = torch.optim.Optimizer.profile_hook_step, _Nesting()
+    optimizer_class = torch.optim.Optimizer
+    add_hooks, nesting = optimizer_class.profile_hook_step, _Nesting()
 
     def profile_hook_step(original: Any) -> Any:
         hooked = add_hooks(original)
@@ -35,6 +44,7 @@ def watch_steps(torch: Any, listener: StepListener) -> None:
         @functools.wraps(hooked)
         def step(*args: Any, **kwargs: Any) -> Any:
             if nesting.inside_step:  # An optimizer that calls another.
+                listener.step_delegated(args[0])
                 return hooked(*args, **kwargs)
             nesting.inside_step = True
             try:
@@ -42,24 +52,37 @@ def watch_steps(torch: Any, listener: StepListener) -> None:
             finally:
                 nesting.inside_step = False
 
-        return step
+        # A compiled training step must not trace into the probe.
+        compiler = sys.modules.get("torch._dynamo")
+        return compiler.disable(step) if hasattr(compiler, "eval_frame") and compiler else step
 
-    torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+    def announcing(method: Any) -> Any:
+        @functools.wraps(method)
+        def announced(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            method(optimizer, *args, **kwargs)
+            listener.optimizer_made(optimizer)
+
+        return announced
+
+    optimizer_class.profile_hook_step = staticmethod(profile_hook_step)
+    # A subclass may replace either method without calling it.
+    for name in ("__init__", "add_param_group"):
+        setattr(optimizer_class, name, announcing(getattr(optimizer_class, name)))
 
 
 def _watched_step(listener: StepListener, step: Any, args: Any, kwargs: Any) -> Any:
-    optimizer, calls = args[0], 0
+    optimizer, called = args[0], False
     closure: Any = kwargs.get("closure", args[1] if len(args) > 1 else None)
 
     def watched_closure() -> Any:
-        nonlocal calls
-        loss = closure()
-        calls += 1
-        (listener.gradients_ready if calls == 1 else listener.closure_called_again)(optimizer)
-        return loss
+        nonlocal called
+        if called:
+            listener.closure_called_again(optimizer)
+        called = True
+        return listener.gradients_ready(optimizer, closure())
 
     if not callable(closure):
-        listener.gradients_ready(optimizer)
+        listener.gradients_ready(optimizer, None)
     elif "closure" in kwargs:
         kwargs = {**kwargs, "closure": watched_closure}
     else:

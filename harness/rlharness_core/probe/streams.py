@@ -1,19 +1,22 @@
-"""Record each environment's steps, and each metric's values, as a stream of events."""
+"""Record each environment's steps as a stream of events."""
 
 import itertools
 import os
 import struct
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from .environments import in_evaluation
+from .identity import process_name, rank
 from .link import Link
 from .log import Log
 from .messages import EventValues, OwnAction, StreamIs
-from .records import EpisodeEnds, Event, NewStream, NonFinite
+from .options import ProbeOptions
+from .records import AfterReset, EpisodeEnds, Event, NewStream, NonFinite
 from .signals import ENVIRONMENT_FIELDS
-from .values import Flat, flatten, refill
+from .values import Flat, flatten, refill, slot_of
 
 _NOTHING = Flat(b"", 0)
 
@@ -26,61 +29,97 @@ class Stream:
     pid: int | None = None
     reset: Flat = _NOTHING
     reported_non_finite: bool = False
+    has_ended: bool = False
+    slots: list["Stream"] = field(default_factory=list)
+    """The streams that are recorded in place of this one, if it is a vector taken slot by slot."""
 
 
 class StreamRecorder:
     """A reset counts only once a step follows it, so one that is thrown away changes nothing."""
 
-    def __init__(self, log: Log, link: Link | None) -> None:
-        self._log, self._link = log, link
+    def __init__(self, log: Log, options: ProbeOptions, link: Link | None) -> None:
+        assert options.tracing is not None
+        self._log, self._options, self._tracing, self._link = log, options, options.tracing, link
         self._numbers = itertools.count()
-        self._metrics: dict[str, Stream] = {}
 
     def new_stream(self, env: Any, width: int) -> Stream:
-        return Stream(width)
+        by_slot = self._tracing.by_slot and hasattr(env, "single_action_space")
+        return Stream(width, slots=[Stream() for _ in range(width if by_slot else 0)])
 
     def reset(self, stream: Stream, seed: Any, observation: Any) -> None:
+        seed = seed.tolist() if hasattr(seed, "tolist") else seed
         stream.reset = flatten(observation)
         if seed is not None:
-            stream.seed = str(seed.tolist() if hasattr(seed, "tolist") else seed)
+            stream.seed = str(seed)
+        for at, slot in enumerate(stream.slots):
+            if slot.has_ended or seed is not None or not any(s.has_ended for s in stream.slots):
+                own_seed = seed + at if isinstance(seed, int) else seed and seed[at]
+                self.reset(slot, own_seed, slot_of(observation, at))
 
     def step(self, stream: Stream, action: Any, take_step: Callable[[Any], Any]) -> Any:
-        self._announce(stream, "environment", f"{stream.width} x seed {stream.seed}")
+        if stream.slots:
+            return self._step_by_slot(stream, action, take_step)
         own_action = flatten(action)
-        if self._link is not None and self._link.follows:
-            forced = self._link.ask(OwnAction(stream.number, own_action))
-            if forced is not None:
-                action = refill(action, forced)
-        result = take_step(action)
-        if not isinstance(result, tuple) or len(result) != 5:
-            return result
-        observation, reward, terminated, truncated, _ = result
-        ends = flatten(terminated).data, flatten(truncated).data
-        termination = Flat(ends[0] + ends[1], 0)
-        fields = (stream.reset, own_action, flatten(observation), flatten(reward), termination)
+        forced = self._before_step(stream, own_action)
+        result = take_step(action if forced is None else refill(action, forced))
+        if isinstance(result, tuple) and len(result) == 5:
+            self._after_step(stream, own_action, *result[:4])
+        return result
+
+    def _step_by_slot(self, stream: Stream, action: Any, take_step: Callable[[Any], Any]) -> Any:
+        actions = [flatten(slot_of(action, at)) for at in range(stream.width)]
+        forced = [self._before_step(*pair) for pair in zip(stream.slots, actions, strict=True)]
+        if any(forced) and not isinstance(action, Mapping | tuple):
+            parts = (data or own.data for data, own in zip(forced, actions, strict=True))
+            action = refill(action, b"".join(parts))
+        *values, info = result = take_step(action)
+        for at, slot in enumerate(stream.slots):
+            observation, *others = (slot_of(value, at) for value in values)
+            # Under same-step autoreset the slot has been reset, and its last observation is aside.
+            was_reset = "_final_obs" in info and info["_final_obs"][at]
+            last = info["final_obs"][at] if was_reset else observation
+            self._after_step(slot, actions[at], last, *others)
+            if was_reset:
+                self.reset(slot, None, observation)
+        return result
+
+    def _before_step(self, stream: Stream, action: Flat) -> bytes | None:
+        """Returns the numbers that a replay puts in the action's place."""
+        if stream.pid != os.getpid():
+            self._announce(stream)
+        if was_reset := stream.reset is not _NOTHING:
+            self._log.write(AfterReset(stream.number, in_evaluation()))
+        if self._link is None or not self._link.follows:
+            return None
+        forced: bytes | None = self._link.ask(OwnAction(stream.number, action, was_reset))
+        return forced
+
+    def _after_step(self, stream: Stream, action: Flat, *outcome: Any) -> None:
+        observation, reward, terminated, truncated = map(flatten, outcome)
+        termination = Flat(terminated.data + truncated.data, 0)
+        fields = (stream.reset, action, observation, reward, termination)
         stream.reset = _NOTHING
         self._record(stream, fields)
-        if termination.data.strip(b"\0"):
-            done, limited = (memoryview(flags).cast("d") for flags in ends)
+        stream.has_ended = bool(termination.data.strip(b"\0"))
+        if stream.has_ended:
+            done, limited = (memoryview(flags.data).cast("d") for flags in (terminated, truncated))
             pairs = list(zip(done, limited, strict=False))
             time_limits = sum(bool(b and not a) for a, b in pairs)
             self._log.write(EpisodeEnds(stream.number, sum(map(any, pairs)), time_limits))
         if not stream.reported_non_finite:
             self._look_for_non_finite(stream, fields)
-        return result
 
-    def metrics(self, update_index: int, values: Mapping[str, float]) -> None:
-        for name in sorted(values):
-            stream = self._metrics.setdefault(name, Stream())
-            self._announce(stream, "metric", name)
-            self._record(stream, (flatten(update_index), flatten(values[name])))
-
-    def _announce(self, stream: Stream, kind: str, name: str) -> None:
-        if stream.pid != os.getpid():
-            stream.pid, stream.number = os.getpid(), next(self._numbers)
-            self._log.write(NewStream(stream.number, kind, name, stream.width))
-            if self._link is not None:
-                self._link.tell(StreamIs(stream.number, kind, name))
+    def _announce(self, stream: Stream) -> None:
+        stream.pid, stream.number = os.getpid(), next(self._numbers)
+        name, process = f"{stream.width} x seed {stream.seed}", process_name(self._options)
+        stage, continues = self._tracing.stage, self._tracing.updates_before is not None
+        self._log.write(
+            NewStream(
+                stream.number, "environment", name, stream.width, process, rank(), stage, continues
+            )
+        )
+        if self._link is not None:
+            self._link.tell(StreamIs(stream.number, name, process))
 
     def _record(self, stream: Stream, fields: tuple[Flat, ...]) -> None:
         digests = ",".join([str(zlib.crc32(data)) for data, _ in fields])
@@ -89,8 +128,8 @@ class StreamRecorder:
             self._link.tell(EventValues(stream.number, fields))
 
     def _look_for_non_finite(self, stream: Stream, fields: tuple[Flat, ...]) -> None:
-        for field, (data, bits) in zip(ENVIRONMENT_FIELDS, fields, strict=True):
+        for declared, (data, bits) in zip(ENVIRONMENT_FIELDS, fields, strict=True):
             total = sum(struct.unpack_from(f"{min(len(data) // 8, 64)}d", data)) if bits else 0.0
             if total - total != 0:
                 stream.reported_non_finite = True
-                self._log.write(NonFinite(field.signal))
+                self._log.write(NonFinite(declared.signal))

@@ -47,6 +47,13 @@ def flatten(value: Any) -> Flat:
     return Flat((_pack(zlib.crc32(value)) if isinstance(value, bytes) else b""), 0)
 
 
+def slot_of(batch: Any, slot: int) -> Any:
+    """One environment's part of what a vector environment takes or gives."""
+    if isinstance(batch, Mapping):
+        return {key: slot_of(value, slot) for key, value in batch.items()}
+    return tuple(slot_of(part, slot) for part in batch) if type(batch) is tuple else batch[slot]
+
+
 def refill(value: Any, data: bytes) -> Any:
     """A copy of `value` with the numbers that `flatten` gave for a value of its shape."""
     return _refill(value, (number for (number,) in struct.iter_unpack("d", data)))

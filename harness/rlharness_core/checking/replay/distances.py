@@ -2,30 +2,18 @@
 
 import math
 from collections import deque
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rlharness_core.probe.messages import Packed
-
-Array = NDArray[Any]
+from rlharness_core.checking.replay.blocks import Array
 
 HISTORY_STEPS = 20
 LAYER_FLOOR = 0.1
 STATE_FLOOR = 0.02
 ELEMENT_FLOOR = 0.01
-METRIC_FLOOR = 0.01
-
-
-def unpack(packed: Packed) -> Array:
-    dtype, data = packed
-    if dtype == "bfloat16":
-        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
-    stand_ins = {"complex64": "float32", "complex128": "float64"}
-    known = dtype in stand_ins or dtype in np.sctypeDict
-    array = np.frombuffer(data, stand_ins.get(dtype, dtype) if known else np.uint8)
-    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+NOISE_FLOOR = 4e-6
+"""A row this much smaller than its layer is within about 30 last bits of that layer's sums."""
+_SAMPLED_ELEMENTS = 4096
 
 
 def norm(array: Array) -> float:
@@ -67,14 +55,16 @@ def relative_maximum(delta: Array, scales: Array) -> float:
         return float(np.where(delta == 0, 0.0, np.abs(delta) / scales).max(initial=0.0))
 
 
-def beyond_last_bits(delta: Array, value: Array) -> Array:
-    """max(|Δ_i| − 2 ε |x_i|, 0): what storing x in its dtype cannot account for.
+def beyond_last_bits(delta: Array, value: Array, steps: int = 1) -> Array:
+    """max(|Δ_i| − 2 n ε |x_i|, 0): what storing x in its dtype n times cannot account for.
 
     A small update of a large parameter is coarse: its last bit is worth ε |x|.
     """
     if delta.shape != value.shape:
         return delta
-    allowance = 2 * np.finfo(value.dtype).eps * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
+    allowance = (
+        2 * steps * np.finfo(value.dtype).eps * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
+    )
     excess: Array = np.maximum(np.abs(delta) - allowance, 0)
     return excess
 
@@ -89,6 +79,67 @@ def cosine(left: Array, right: Array) -> float:
     return float(np.dot(left / sizes[0], right / sizes[1]))
 
 
+def thinned(array: Array) -> Array:
+    """Evenly spread elements. The odd stride keeps them from falling into one column."""
+    return array[:: (array.size // _SAMPLED_ELEMENTS) | 1].copy()
+
+
+class SummedError:
+    """error = ‖Σ_t Δx_t beyond its last bits‖ / max(Σ_t ‖x_t − x_t−1‖, 0.02 ‖x‖).
+
+    Forcing erases each step's error, so a small one that always has the same sign needs this sum.
+    """
+
+    def __init__(self) -> None:
+        self._sum: Array | float = 0.0
+        self._steps, self._moved = 0, 0.0
+
+    def add(self, delta: Array, value: Array, moved: float) -> float:
+        self._sum = total = self._sum + thinned(delta)
+        self._steps, self._moved = self._steps + 1, self._moved + moved
+        excess = beyond_last_bits(total, thinned(value), self._steps)
+        scale = max(self._moved, STATE_FLOOR * norm(value))
+        return relative_norm(excess, scale * math.sqrt(total.size / max(value.size, 1)))
+
+
+class FactoredScale:
+    """s_ij = max(|g_ij|, √(R_i C_j / mean R)), as in Adafactor.
+
+    R and C are running means of g² over each row and column. They take little memory, and a large
+    row or column cannot hide a small one.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._width, self._steps = width, 0
+        self._rows: Array = np.zeros(1)
+        self._columns: Array = np.zeros(1)
+
+    def add(self, gradient: Array) -> float:
+        """Take one step's gradient into the means, and return its norm."""
+        squares = np.square(gradient, dtype=np.float64)
+        if not math.isfinite(total := squares.sum()):
+            squares[~np.isfinite(squares)] = 0.0
+            total = squares.sum()
+        if squares.size % self._width:
+            squares = np.pad(squares, (0, -squares.size % self._width))
+        matrix = squares.reshape(-1, self._width)
+        self._steps += 1
+        rate = 1 / min(self._steps, HISTORY_STEPS)
+        self._rows = (1 - rate) * self._rows + matrix.sum(axis=1) * (rate / self._width)
+        self._columns = (1 - rate) * self._columns + matrix.sum(axis=0) * rate
+        return math.sqrt(total)
+
+    def scales(self, gradient: Array, layer_element: float) -> Array:
+        """A row that is tiny beside its layer, but not zero, is measured against the layer."""
+        typical = max(layer_element, math.sqrt(self._rows.sum() / max(self._rows.size, 1)))
+        rows, total = np.sqrt(self._rows), self._columns.sum()
+        rows[(rows > 0) & (rows < NOISE_FLOOR * typical)] = typical
+        columns = np.sqrt(self._columns * (self._width / total)) if total else self._columns
+        factored = np.outer(rows, columns).ravel()[: gradient.size]
+        scales: Array = np.fmax(np.fmax(factored, np.abs(gradient)), 1e-12 * typical or 1e-30)
+        return scales
+
+
 class RecentScale:
     """scale = max(‖x‖, RMS of ‖x‖ over the last 20 steps): one x may be near zero by chance."""
 
@@ -101,13 +152,12 @@ class RecentScale:
 
 
 class ElementScales:
-    """scale_i = max(|x_i|, running RMS of x_i, 0.01 · RMS of x, floor).
+    """scale_i = max(|x_i|, running RMS of x_i, 0.01 · RMS of x).
 
     Per element, so that a large component of an observation cannot hide a small one.
     """
 
-    def __init__(self, floor: float = 0.0) -> None:
-        self._floor = floor
+    def __init__(self) -> None:
         self._recent: deque[bytes] = deque(maxlen=HISTORY_STEPS)
 
     def add(self, data: bytes) -> None:
@@ -120,5 +170,5 @@ class ElementScales:
         rows = np.nan_to_num(rows, posinf=0.0, neginf=0.0)
         typical = np.maximum(np.abs(rows[-1]), np.sqrt(np.mean(rows**2, axis=0)))
         overall = norm(typical) / math.sqrt(max(typical.size, 1))
-        scales: Array = np.maximum(typical, max(ELEMENT_FLOOR * overall, self._floor))
+        scales: Array = np.maximum(typical, ELEMENT_FLOOR * overall)
         return scales

@@ -1,26 +1,39 @@
-"""Tell a value that rounding tipped over a threshold from a bug that shows only now and then.
+"""Tell rounding from a small or rare bug, by whether a difference comes back under jitter.
 
-Both sides follow the leader again, with the same small jitter on their parameters, and are
-compared with each other at the outlier steps. Jitter moves a value off its threshold, so a flip
-is gone. A bug gives the same difference again.
+Rounding can tip a value over a threshold, and some gradients are nothing but rounding. To find
+out, both sides follow the leader again with the same small jitter on their parameters, and are
+compared with each other at the outliers. Jitter changes all rounding, and leaves a bug as it was.
 """
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from rlharness_core.checking.replay.distances import Array, cosine, subtract, unpack
-from rlharness_core.checking.replay.follower import Pair, Update
-from rlharness_core.checking.replay.meter import Key, Outlier, thinned
-from rlharness_core.checking.trace import Stream, Tensor
-from rlharness_core.probe.messages import Packed
+from rlharness_core.checking.difference import Difference
+from rlharness_core.checking.replay.blocks import Array, unpack
+from rlharness_core.checking.replay.distances import cosine, norm, subtract
+from rlharness_core.checking.replay.follower import Observer, Update
+from rlharness_core.checking.trace import Stream
 from rlharness_core.probe.signals import FORCED_FIELD
 from rlharness_core.probe.values import Flat
 
 SAME_DIRECTION = 0.9
+SAME_DIFFERENCE = 0.3
+"""How far a faint difference may move under jitter, as a share of its size, and count as back."""
 CHANCE_TO_STAY = 0.005
 """How often a flip survives one jitter: about rounding (1e-7) over the jitter (3e-5)."""
 FALSE_ALARM = 0.01
+_KEPT_ELEMENTS = 1024
+_FEWEST_TELLING_ELEMENTS = 8
+_ENOUGH_REPEATS = 12
+
+Key = tuple[object, object, int]
+"""The base's tensor or stream, the head's, and the number of the update or event."""
+Measure = Callable[[Any, Any], float]
+"""The error between the head's value and the base's, as a multiple of the tolerance."""
 
 
 def more_than_chance(repeated: int, outliers: int, jitters: int) -> bool:
@@ -33,70 +46,131 @@ def more_than_chance(repeated: int, outliers: int, jitters: int) -> bool:
     return 1 - below < FALSE_ALARM
 
 
+@dataclass(frozen=True)
+class Pattern:
+    """The largest elements of a difference, by which it is known again."""
+
+    span: range | None
+    positions: Array
+    weights: Array
+    values: Array
+
+    @classmethod
+    def of(cls, delta: Array, span: range | None = None, scales: Array | None = None) -> Self:
+        weights = np.ones(delta.size) if scales is None else 1 / scales.astype(np.float64)
+        weighted = delta * weights
+        first = max(delta.size - _KEPT_ELEMENTS, 0)
+        positions = np.argpartition(np.abs(weighted), first)[first:]
+        return cls(span, positions, weights[positions], weighted[positions])
+
+    def within(self, delta: Array) -> Array:
+        if delta.size <= self.positions.max():
+            return np.full(self.positions.size, np.inf)
+        values: Array = delta[self.positions] * self.weights
+        return values
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether enough elements carry it. One or two last bits can agree again by chance."""
+        return int(np.count_nonzero(np.abs(self.values) > 0.02 * np.abs(self.values).max())) >= (
+            _FEWEST_TELLING_ELEMENTS
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Outlier:
+    """A value over the tolerance, of a kind that rounding can cause."""
+
+    difference: Difference
+    worst: Key
+    pattern: Pattern
+    measures: Mapping[Key, Measure] | None = None
+    """For each value of this step. A faint outlier has none: it counts only if it comes back."""
+
+    @property
+    def size(self) -> float:
+        return self.difference.size or 0.0
+
+    @property
+    def is_faint(self) -> bool:
+        return self.measures is None
+
+
 class JitterComparison:
-    """Compares the two jittered followers, through one `JitterObserver` each."""
+    """Compares the two jittered followers, which report through one `JitterObserver` each."""
 
     def __init__(self, outliers: Sequence[Outlier]) -> None:
         self._outliers = outliers
-        self._open = {key: outlier for outlier in outliers for key in outlier.error_metrics}
-        self._first: dict[Key, Array] = {}
-        self._over: set[int] = set()
-        self._repeated: set[int] = set()
+        self._open: dict[Key, list[Outlier]] = defaultdict(list)
+        self._by_base: dict[tuple[object, int], set[Key]] = defaultdict(set)
+        for outlier in outliers:
+            for key in outlier.measures or [outlier.worst]:
+                self._open[key].append(outlier)
+                self._by_base[key[0], key[2]].add(key)
+        self._first: dict[Key, Any] = {}
+        self._over: set[Outlier] = set()
+        self._repeated: set[Outlier] = set()
 
     @property
     def has_seen_enough(self) -> bool:
-        return not self._open
+        telling = sum(not o.is_faint or o.pattern.is_telling for o in self._repeated)
+        return not self._open or telling >= _ENOUGH_REPEATS
 
-    def wants(self, key: Key) -> bool:
-        return key in self._open
+    def hear(self, key: Key, value: Any, is_head: bool) -> None:
+        """One of the base's values stands against that of each of the head's ranks."""
+        for wanted in [key] if is_head else self._by_base.get((key[0], key[2]), ()):
+            if wanted in self._first:
+                other = self._first.pop(wanted)
+                self._compare(wanted, *((value, other) if is_head else (other, value)))
+            elif wanted in self._open:
+                self._first[wanted] = value
 
-    def hear(self, key: Key, value: Array, is_head: bool) -> None:
-        if key not in self._first:
-            self._first[key] = value
-            return
-        other, outlier = self._first.pop(key), self._open.pop(key)
-        delta = subtract(value, other) if is_head else subtract(other, value)
-        if outlier.error_metrics[key](delta) > 1:
-            self._over.add(id(outlier))
-            if key == outlier.worst and cosine(thinned(delta), outlier.delta) > SAME_DIRECTION:
-                self._repeated.add(id(outlier))
+    def _compare(self, key: Key, head: Any, base: Any) -> None:
+        for outlier in self._open.pop(key):
+            if outlier.measures is not None:
+                if outlier.measures[key](head, base) <= 1:
+                    continue
+                self._over.add(outlier)
+            if key != outlier.worst:
+                continue
+            pattern = outlier.pattern
+            if pattern.span is None:
+                again = pattern.within(subtract(head, base))
+            else:
+                again = pattern.within(subtract(*(unpack(p, pattern.span) for p in (head, base))))
+            if outlier.is_faint:
+                is_back = norm(again - pattern.values) < SAME_DIFFERENCE * norm(pattern.values)
+            else:
+                is_back = cosine(again, pattern.values) > SAME_DIRECTION
+            if is_back:
+                self._over.add(outlier)
+                self._repeated.add(outlier)
 
     def remaining(self) -> list[Outlier]:
         """The outliers that were over the tolerance again, or were not reached."""
-        unexplained = self._over | {id(outlier) for outlier in self._open.values()}
-        return [outlier for outlier in self._outliers if id(outlier) in unexplained]
+        unexplained = self._over.union(*self._open.values())
+        return [outlier for outlier in self._outliers if outlier in unexplained]
 
     def repeated(self) -> list[Outlier]:
-        """The outliers that differed in the same direction again."""
-        return [outlier for outlier in self._outliers if id(outlier) in self._repeated]
+        """The outliers that differed in the same way again."""
+        return [outlier for outlier in self._outliers if outlier in self._repeated]
 
 
-class JitterObserver:
-    """Passes one follower's own values at the outlier steps to the comparison."""
+class JitterObserver(Observer):
+    """Passes one follower's own values to the comparison."""
 
     def __init__(
-        self, comparison: JitterComparison, is_head: bool, forced: Collection[str]
+        self, comparison: JitterComparison, is_head: bool, released: Mapping[object, int]
     ) -> None:
-        self._retrial, self._is_head, self._forced = comparison, is_head, forced
-
-    def forces(self, old: Stream) -> bool:
-        return old.id in self._forced
+        super().__init__(released)
+        self._comparison, self._is_head = comparison, is_head
 
     def event(
         self, old: Stream, new: Stream, event: int, own: Sequence[Flat], base: Sequence[Flat]
     ) -> None:
-        if self._retrial.wants((old.id, event)):
-            self._retrial.hear(
-                (old.id, event), np.frombuffer(own[FORCED_FIELD].data), self._is_head
-            )
+        action = np.frombuffer(own[FORCED_FIELD].data)
+        self._comparison.hear((old.id, new.id, event), action, self._is_head)
 
     def gradients(self, updates: Sequence[Update]) -> None:
         for update in updates:
-            if self._retrial.wants(key := (update.old.id, update.number)):
-                self._retrial.hear(key, unpack(update.gradient.own), self._is_head)
-
-    def state(self, old: Tensor, new: Tensor, value: Pair, previous: Packed | None) -> None:
-        """Only values that a flip can change are tried again."""
-
-    def results(self, updates: Sequence[Update], own: Sequence[Packed]) -> None:
-        """Only values that a flip can change are tried again."""
+            self._comparison.hear(update.key, update.gradient.own, self._is_head)

@@ -1,16 +1,18 @@
-"""Line up one following process with the leader, and answer with the leader's values.
+"""Line up one following run with the leader, and answer it with the leader's values.
 
-The two may take their steps in another order, so the leader's records wait in a queue for each
-tensor and stream until the follower asks for them.
+The two may take their steps in another order, so the leader's records wait in a queue for each of
+the follower's tensors and streams until it asks for them. One of the leader's tensors may feed
+several queues, as when each of two ranks follows a single process.
 """
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from rlharness_core.checking.pairing import Pairing
-from rlharness_core.checking.trace import Stream, Tensor, TensorId, UniqueNames
+from rlharness_core.checking.trace import Stream, Tensor, TensorId, Trace, UniqueNames
 from rlharness_core.probe import messages
 from rlharness_core.probe.messages import Packed
 from rlharness_core.probe.signals import FORCED_FIELD
@@ -19,6 +21,7 @@ from rlharness_core.probe.values import Flat
 WAIT = object()
 """The answer while the leader has not got that far."""
 NO_REPLY = object()
+_BYTES_PER_RECORD = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Pair:
 
     own: Packed
     base: Packed
+
+    @property
+    def differs(self) -> bool:
+        return (self.own.digest, self.own.dtype) != (self.base.digest, self.base.dtype)
 
 
 @dataclass(frozen=True)
@@ -40,75 +47,127 @@ class Update:
     hyperparameters: tuple[Mapping[str, float], Mapping[str, float]]
     """The base's, then the follower's."""
     base_result: Packed
+    base_loss: float | None
+
+    @property
+    def key(self) -> tuple[object, object, int]:
+        return self.old.id, self.new.id, self.number
 
 
-class Observer(Protocol):
+class Observer:
     """Sees each of the follower's values beside the leader's, before it is replaced."""
+
+    def __init__(self, released: Mapping[object, int]) -> None:
+        self.released = dict(released)
+        """For some of the base's streams, the event from which on they are left alone."""
+
+    def forces(self, old: Stream, event: int) -> bool:
+        return event < self.released.get(old.id, math.inf)
+
+    def before_action(
+        self, old: Stream, new: Stream, event: int, updates: int, was_reset: bool
+    ) -> None:
+        """The follower, whose parameters have had so many updates, is about to take a step."""
 
     def event(
         self, old: Stream, new: Stream, event: int, own: Sequence[Flat], base: Sequence[Flat]
-    ) -> None: ...
-    def state(self, old: Tensor, new: Tensor, value: Pair, previous: Packed | None) -> None: ...
-    def gradients(self, updates: Sequence[Update]) -> None: ...
-    def results(self, updates: Sequence[Update], own: Sequence[Packed]) -> None: ...
-    def forces(self, old: Stream) -> bool: ...
+    ) -> None:
+        """The follower has taken a step in an environment."""
+
+    def state(self, old: Tensor, new: Tensor, value: Pair, previous: Packed | None) -> None:
+        """A tensor is seen for the first time, or has changed outside of an optimizer."""
+
+    def gradients(self, updates: Sequence[Update]) -> None:
+        """The follower is about to take an optimizer step."""
+
+    def results(self, updates: Sequence[Update], own: Sequence[Packed]) -> None:
+        """The follower has taken that step, with the leader's gradients."""
 
 
 class Names:
-    """Gives one run's learners and streams the names that they have in its trace."""
+    """Gives one run's learners, tensors and streams the names that they have in its trace."""
 
-    def __init__(self) -> None:
-        self._namer = UniqueNames()
-        self.learners: dict[int, str] = {}
-        self.streams: dict[tuple[int, int], str] = {}
+    def __init__(self, aliases: Mapping[Any, Any]) -> None:
+        self._aliases, self._unique = aliases, UniqueNames()
+        self._learners: dict[int, str] = {}
+        self._streams: dict[tuple[int, int], str] = {}
 
     def learn(self, pid: int, message: object) -> bool:
         """Whether the message was an introduction."""
         match message:
             case messages.LearnerIs():
-                self.learners[pid] = self._namer("rank", message.name)
+                self._learners[pid] = self._unique(message.name)
             case messages.StreamIs():
-                self.streams[pid, message.stream] = self._namer(message.kind, message.name)
+                self._streams[pid, message.stream] = self._unique(message.name, message.process)
             case _:
                 return False
         return True
 
+    def _known_as(self, name: Any) -> Any:
+        return self._aliases.get(name, name)
+
+    def learner(self, pid: int) -> Any:
+        return self._known_as(self._learners[pid])
+
+    def tensor(self, pid: int, number: int) -> Any:
+        return self._known_as((self._learners[pid], number))
+
+    def stream(self, pid: int, number: int) -> Any:
+        return self._known_as(self._streams[pid, number])
+
 
 class Follower:
-    def __init__(self, pairing: Pairing, observer: Observer) -> None:
-        self._observer = observer
-        self._names = Names()
+    def __init__(self, pairing: Pairing, trace: Trace, observer: Observer, *, exact: bool) -> None:
+        """`trace` is an earlier run of the follower's side.
+
+        `exact` says that the leader repeats its trace, and so that its length is known.
+        """
+        self._observer, self._names, self._exact = observer, Names(trace.aliases), exact
         self._tensors = {new.id: (old, new) for old, new in pairing.tensors}
-        streams = pairing.streams + pairing.guessed_streams
-        self._streams = {new.id: (old, new) for old, new in streams}
-        self._wanted = {old.id for old, _ in pairing.tensors} | {old.id for old, _ in streams}
-        self._learners = {new.id[0]: old.id[0] for old, new in pairing.tensors}
+        self._streams = {new.id: (old, new) for old, new in pairing.streams}
+        learners = {new.id[0]: old.id[0] for old, new in pairing.tensors}
+        self._fed_by: dict[object, list[object]] = defaultdict(list)
+        """The queues that each of the leader's learners, tensors and streams feeds."""
+        for key, (old, _) in (self._tensors | self._streams).items():
+            self._fed_by[old.id].append(key)
+        for own, leading in learners.items():
+            self._fed_by[leading].append(own)
         self._rounds = Counter[str]()
-        for old, _ in pairing.tensors:
-            self._rounds[old.id[0]] = max(self._rounds[old.id[0]], old.updates)
+        for old, new in pairing.tensors:
+            self._rounds[new.id[0]] = max(self._rounds[new.id[0]], old.updates)
         self._queues: dict[object, deque[tuple[Any, int]]] = defaultdict(deque)
         self._taken = Counter[object]()
         self._base_values: dict[TensorId, Packed] = {}
         self._own_values: dict[TensorId, Packed] = {}
+        self._numbers: dict[int, dict[TensorId, int]] = defaultdict(dict)
+        """For each process, the numbers by which it knows its tensors."""
         self._unfinished: dict[int, list[Update | None]] = {}
+        self._updates = 0
         self.queued_bytes = 0
         self.leader_done = False
 
-    def offer(self, names: Names, pid: int, message: object, size: int) -> None:
+    def offer(self, names: Names, pid: int, message: object) -> None:
         """Take one of the leader's messages."""
         match message:
             case messages.EventValues():
-                self._put(names.streams[pid, message.stream], message.fields, size)
+                size = sum(len(field.data) for field in message.fields)
+                self._put(names.stream(pid, message.stream), message.fields, size)
             case messages.UntrainedState():
-                self._put(names.learners[pid], message, size)
-            case messages.BaseStep(updates):
-                for values in updates:
-                    self._put((names.learners[pid], values.tensor), values, size // len(updates))
+                changed = {names.tensor(pid, n): value for n, value in message.changed.items()}
+                size = sum(value.size_bytes for value in changed.values())
+                self._put(names.learner(pid), (message.update_count, changed), size)
+            case messages.BaseStep():
+                for values in message.updates:
+                    size = 2 * values.gradient.size_bytes
+                    self._put(names.tensor(pid, values.tensor), values, size)
 
-    def _put(self, key: object, record: Any, size: int) -> None:
-        if key in self._wanted or key in self._rounds:
-            self._queues[key].append((record, size))
-            self.queued_bytes += size
+    def _put(self, source: object, record: Any, size: int) -> None:
+        for key in self._fed_by.get(source, ()):
+            self._queues[key].append((record, size + _BYTES_PER_RECORD))
+            self.queued_bytes += size + _BYTES_PER_RECORD
+
+    def _peek(self, key: object) -> Any:
+        return self._queues[key][0][0] if self._queues[key] else None
 
     def _take(self, key: object) -> Any:
         self._taken[key] += 1
@@ -119,18 +178,19 @@ class Follower:
         return record
 
     def _is_coming(self, key: object, total: int) -> bool:
-        """Whether the leader's next record is not here yet, and its own trace says it will be."""
-        return not self._queues[key] and not self.leader_done and self._taken[key] < total
+        """Whether the leader's next record is not here yet, and may still come."""
+        expected = self._taken[key] < total or not self._exact
+        return not self._queues[key] and not self.leader_done and expected
 
     def answer(self, pid: int, message: object) -> Any:
         """The reply to one of the follower's messages, or `WAIT`, or `NO_REPLY`."""
         match message:
             case messages.OwnAction():
-                return self._on_action(pid, *message)
+                return self._on_action(pid, message)
             case messages.EventValues():
-                return self._on_event(pid, *message)
+                return self._on_event(pid, message)
             case messages.UntrainedState():
-                return self._on_state(pid, *message)
+                return self._on_state(pid, message)
             case messages.OwnGradients():
                 return self._on_gradients(pid, message.updates)
             case messages.OwnResults():
@@ -138,65 +198,72 @@ class Follower:
         self._names.learn(pid, message)
         return NO_REPLY
 
-    def _peek(self, key: object) -> Any:
-        return self._queues[key][0][0] if self._queues[key] else None
-
-    def _on_action(self, pid: int, number: int, own: Flat) -> Any:
-        old, _ = self._streams.get(self._names.streams[pid, number], (None, None))
-        if old is None or not self._observer.forces(old):
+    def _on_action(self, pid: int, message: messages.OwnAction) -> Any:
+        if (pair := self._streams.get(self._names.stream(pid, message.stream))) is None:
             return None
-        if self._is_coming(old.id, len(old.times_ns)):
+        (old, new), own = pair, message.action.data
+        event = self._taken[new.id]
+        if self._exact and self._observer.forces(old, event):
+            self._observer.before_action(old, new, event, self._updates, message.was_reset)
+        if not self._observer.forces(old, event):
+            return None
+        if self._is_coming(new.id, len(old.times_ns)):
             return WAIT
-        data = fields[FORCED_FIELD].data if (fields := self._peek(old.id)) else own.data
-        return data if data != own.data and len(data) == len(own.data) else None
+        data = fields[FORCED_FIELD].data if (fields := self._peek(new.id)) else own
+        return data if data != own and len(data) == len(own) else None
 
-    def _on_event(self, pid: int, number: int, own: Sequence[Flat]) -> Any:
-        old, new = self._streams.get(self._names.streams[pid, number], (None, None))
-        if old is None or new is None:
+    def _on_event(self, pid: int, message: messages.EventValues) -> Any:
+        if (pair := self._streams.get(self._names.stream(pid, message.stream))) is None:
             return NO_REPLY
-        if not self._observer.forces(old):
-            self._wanted.discard(old.id)
-            while self._take(old.id) is not None:
+        old, new = pair
+        event = self._taken[new.id]
+        if not self._observer.forces(old, event):
+            self._fed_by.pop(old.id, None)
+            while self._take(new.id) is not None:
                 pass
-            return NO_REPLY
-        if self._is_coming(old.id, len(old.times_ns)):
-            return WAIT
-        event = self._taken[old.id]
-        if (base := self._take(old.id)) is not None:
-            self._observer.event(old, new, event, own, base)
+        elif (base := self._take(new.id)) is not None:
+            self._observer.event(old, new, event, message.fields, base)
         return NO_REPLY
 
-    def _on_state(self, pid: int, update_count: int | None, changed: dict[int, Packed]) -> Any:
-        learner = self._names.learners[pid]
-        leader = self._learners.get(learner, "")
-        pairs = [pair for key, pair in self._tensors.items() if key[0] == learner]
-        at_end = update_count is None
-        if at_end and any(self._taken[old.id] != old.updates for old, _ in pairs):
+    def _on_state(self, pid: int, message: messages.UntrainedState) -> Any:
+        learner, at_end = self._names.learner(pid), message.update_count is None
+        if learner not in self._rounds:
             return {}
-        if self._is_coming(leader, self._rounds[leader] + at_end):
+        if self._is_coming(learner, self._rounds[learner] + at_end):
             return WAIT
-        self._own_values.update({(learner, index): value for index, value in changed.items()})
-        if not (state := self._peek(leader)) or state.update_count != update_count:
+        self._updates = max(self._updates, message.update_count or 0)
+        numbers = self._numbers[pid]
+        changed = {self._names.tensor(pid, n): value for n, value in message.changed.items()}
+        numbers.update(zip(changed, message.changed, strict=True))
+        self._own_values.update(changed)
+        pairs = [self._tensors[key] for key in numbers if key in self._tensors]
+        behind = at_end and any(self._queues[new.id] for _, new in pairs)
+        if behind or not (state := self._peek(learner)) or state[0] != message.update_count:
             return {}
-        base_changed = self._take(leader).changed
+        _, base_changed = self._take(learner)
         forced = {}
         for old, new in pairs:
-            previous = self._base_values.get(old.id)
-            if old.id[1] in base_changed:
-                self._base_values[old.id] = base_changed[old.id[1]]
-            base, own = self._base_values.get(old.id), self._own_values.get(new.id)
-            if base is None or own is None or (base is previous and new.id[1] not in changed):
+            previous = self._base_values.get(new.id)
+            base = base_changed.get(old.id, previous)
+            if base is None or (base is previous and new.id not in changed):
                 continue
-            self._observer.state(old, new, Pair(own, base), previous)
-            if own != base:
-                forced[new.id[1]] = base
-            self._own_values[new.id] = base
+            value = Pair(self._own_values[new.id], base)
+            self._observer.state(old, new, value, previous)
+            if value.differs:
+                forced[numbers[new.id]] = base
+            self._base_values[new.id] = self._own_values[new.id] = base
+        # The head may build a model later than the base does, and needs its values then.
+        for key, value in base_changed.items():
+            for own in self._fed_by.get(key, ()):
+                if own not in numbers:
+                    self._base_values[own] = value  # type: ignore[index]
         return forced
 
     def _on_gradients(self, pid: int, items: Sequence[messages.UpdateValues]) -> Any:
-        learner = self._names.learners[pid]
-        pairs = [self._tensors.get((learner, item.tensor)) for item in items]
-        if any(pair and self._is_coming(pair[0].id, pair[0].updates) for pair in pairs):
+        keys = [self._names.tensor(pid, item.tensor) for item in items]
+        self._numbers[pid].update(zip(keys, (item.tensor for item in items), strict=True))
+        pairs = [self._tensors.get(key) for key in keys]
+        if any(pair and self._is_coming(pair[1].id, pair[0].updates) for pair in pairs):
             return WAIT
         updates = [
             pair and self._update(*pair, item) for pair, item in zip(pairs, items, strict=True)
@@ -205,27 +272,28 @@ class Follower:
         self._observer.gradients([update for update in updates if update])
         return [
             messages.Forced(
-                u.gradient.base if u.gradient.own != u.gradient.base else None, u.base_result
+                u.gradient.base if u.gradient.differs else None, u.base_result, u.base_loss
             )
             if u
             else messages.Forced()
             for u in updates
         ]
 
-    def _update(self, old: Tensor, new: Tensor, item: messages.UpdateValues) -> Update | None:
-        number = self._taken[old.id]
-        if (record := self._take(old.id)) is None:
+    def _update(self, old: Tensor, new: Tensor, own: messages.UpdateValues) -> Update | None:
+        number = self._taken[new.id]
+        if own.before:
+            self._own_values[new.id] = own.before
+        base: messages.UpdateValues | None = self._take(new.id)
+        if base is None or base.result is None:
             return None
-        _, own_before, own_gradient, own_group, _ = item
-        _, base_before, base_gradient, base_group, base_result = record
-        before = Pair(
-            own_before or self._own_values[new.id], base_before or self._base_values[old.id]
-        )
-        if own_before or base_before:
-            self._observer.state(old, new, before, self._base_values.get(old.id))
-        self._base_values[old.id] = self._own_values[new.id] = base_result
-        gradient = Pair(own_gradient, base_gradient)
-        return Update(old, new, number, before, gradient, (base_group, own_group), base_result)
+        previous = self._base_values.get(new.id)
+        before = Pair(self._own_values[new.id], base.before or self._base_values[new.id])
+        if own.before or base.before:
+            self._observer.state(old, new, before, previous)
+        self._base_values[new.id] = self._own_values[new.id] = base.result
+        gradient = Pair(own.gradient, base.gradient)
+        groups = (base.hyperparameters, own.hyperparameters)
+        return Update(old, new, number, before, gradient, groups, base.result, base.loss)
 
     def _on_results(self, pid: int, own: Sequence[Packed]) -> Any:
         pairs = [pair for pair in zip(self._unfinished.pop(pid), own, strict=True) if pair[0]]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rlharness_core.checking.evidence import Conditions, Order
+from rlharness_core.checking.evidence import Conditions, Order, SideName
 from rlharness_core.checking.pairing import Pairing
-from rlharness_core.checking.replay.flips import JitterComparison
-from rlharness_core.checking.replay.meter import ErrorMeter, Outlier
+from rlharness_core.checking.replay.flips import JitterComparison, Outlier
+from rlharness_core.checking.replay.meter import ErrorMeter
 from rlharness_core.checking.trace import Trace
 
 UPDATES_PAST_A_CHANGE = 20
@@ -26,18 +26,32 @@ class Replayed:
 
 @dataclass(frozen=True)
 class ReplayOrder(Order[Replayed | None]):
-    """Run the head in lockstep with the base. The result is None if they cannot keep in step."""
+    """Run a side in lockstep with the base. The result is None if they cannot keep in step."""
 
     conditions: Conditions
     base: Trace
     head: Trace
+    """An earlier run of the side that follows."""
     pairing: Pairing
     ignored: frozenset[object]
+    tolerance: float
+    base_is_noisy: bool = False
+    follower: SideName = "head"
+
+
+@dataclass(frozen=True, eq=False)
+class Jittered:
+    comparison: JitterComparison
+    base: Trace
+    head: Trace
 
 
 @dataclass(frozen=True)
-class JitterOrder(Order[JitterComparison]):
-    """Have both sides follow the base again with jittered parameters, as far as the outliers."""
+class JitterOrder(Order[Jittered]):
+    """Have both sides follow the base again with jittered parameters.
+
+    They go as far as the outliers, or to their end if there are none.
+    """
 
     first: ReplayOrder
     replayed: Replayed

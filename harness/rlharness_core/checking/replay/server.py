@@ -13,12 +13,13 @@ from typing import Any, Self
 
 from rlharness_core.checking.replay.follower import NO_REPLY, WAIT, Follower, Names
 from rlharness_core.launching.probed_run import POLL_SECONDS
+from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.probe.link import receive, send
-from rlharness_core.probe.messages import UntrainedState
+from rlharness_core.probe.messages import BaseStep, UntrainedState
 from rlharness_core.probe.options import LEADER
 
 _READ_AHEAD_BYTES = 8 << 20
-_LONGEST_SOCKET_FOLDER = 70
+_LONGEST_SOCKET_FOLDER_BYTES = 90
 
 
 @dataclass
@@ -36,18 +37,22 @@ class ReplayServer:
 
     def __init__(self, followers: Mapping[str, Follower]) -> None:
         self.followers = dict(followers)
-        short = len(os.fsencode(tempfile.gettempdir())) < _LONGEST_SOCKET_FOLDER
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="rlharness-", dir=None if short else "/tmp"
-        )
-        self.address = str(Path(self._folder.name, "server"))
+        self._exits = contextlib.ExitStack()
+        self.spool = self._exits.enter_context(scratch_folder())
+        """The folder for the files of large tensors."""
+        folder = str(self.spool)
+        if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER_BYTES:
+            folder = self._exits.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        self.address = str(Path(folder, "socket"))
+        self.reads_all = False
+        """Whether the leader may run to its end before a follower has asked for anything."""
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._peers: list[_Peer] = []
-        self._leader_names = Names()
+        self._leader_names = Names({})
         self.leader_updates = 0
 
     def __enter__(self) -> Self:
@@ -57,7 +62,7 @@ class ReplayServer:
         for connection in (self._listener, *(peer.connection for peer in self._peers)):
             connection.close()
         self._selector.close()
-        self._folder.cleanup()
+        self._exits.close()
 
     @property
     def queued_bytes(self) -> int:
@@ -97,7 +102,8 @@ class ReplayServer:
                     self._read(key.data)
 
     def _wants_leader(self) -> bool:
-        return self.queued_bytes < _READ_AHEAD_BYTES or any(peer.pending for peer in self._peers)
+        has_room = self.reads_all or self.queued_bytes < _READ_AHEAD_BYTES
+        return has_room or any(peer.pending for peer in self._peers)
 
     def _listen(self, peer: _Peer, listening: bool) -> None:
         if listening and not peer.listening:
@@ -113,7 +119,7 @@ class ReplayServer:
 
     def _read(self, peer: _Peer) -> None:
         try:
-            message, size = receive(peer.connection)
+            message = receive(peer.connection, owns_files=True)
         except (EOFError, ConnectionError):
             self._close(peer)
             return
@@ -126,7 +132,10 @@ class ReplayServer:
             if isinstance(message, UntrainedState):
                 self.leader_updates = message.update_count or self.leader_updates
             for follower in self.followers.values():
-                follower.offer(self._leader_names, peer.pid, message, size)
+                follower.offer(self._leader_names, peer.pid, message)
+            if isinstance(message, BaseStep) and message.waits_for_answer:
+                with contextlib.suppress(ConnectionError):
+                    send(peer.connection, None)
             self._retry()
 
     def _retry(self) -> None:

@@ -1,0 +1,1 @@
+"""What a run logged and saved, read without running any of its code, and compared by content."""

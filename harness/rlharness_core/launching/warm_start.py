@@ -1,0 +1,186 @@
+"""Start a Python script as a fork of a process that has imported torch, which saves seconds.
+
+Wherever that could differ from a fresh interpreter, the script is started in the ordinary way.
+"""
+
+import atexit
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rlharness_core.launching import fork_server
+from rlharness_core.launching.command import is_python
+from rlharness_core.launching.environment import PINNED, pinned_environment
+from rlharness_core.launching.killing import LINEAGE_VARIABLE, kill_family
+from rlharness_core.launching.process import Process
+from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.probe.machine import describe_gpus
+from rlharness_core.sources.inputs import file_stamps, input_key
+
+COLD_START_VARIABLE = "RLHARNESS_COLD_START"
+"""Set it to start every run in a fresh interpreter."""
+_LONGEST_ADDRESS_BYTES = 100
+_MOST_SERVERS = 2
+
+
+class ForkedProcess:
+    """As `Process`, for a child of the fork server."""
+
+    def __init__(self, connection: socket.socket, token: str) -> None:
+        self._connection, self._token = connection, token
+        self._replies = connection.makefile("rb", buffering=0)
+        self._exit_code: int | None = None
+        self.pid = int(self._replies.readline())
+
+    def exit_code(self, timeout_seconds: float = 0) -> int | None:
+        if (
+            self._exit_code is None
+            and select.select([self._connection], [], [], timeout_seconds)[0]
+        ):
+            self._exit_code = int(self._replies.readline() or -9)
+        return self._exit_code
+
+    def kill(self) -> None:
+        if self._token:
+            reused = self.exit_code() is not None and Path(f"/proc/{self.pid}").exists()
+            kill_family(None if reused else self.pid, self._token)
+            self._token, self._exit_code = "", self.exit_code(1.0) or self._exit_code or -9
+            self._replies.close()
+            self._connection.close()
+
+
+class _ForkServer(contextlib.ExitStack):
+    """It starts importing when this is made, and ends by itself once it has been idle a while."""
+
+    def __init__(self, python: str, chosen: str | None) -> None:
+        super().__init__()
+        self._loaded: dict[str, list[str]] | None = None
+        self._stamps: object = None
+        self.token = ""
+        self._address = str(self.enter_context(scratch_folder()) / "fork")
+        self._process: Process | None = None
+        if len(os.fsencode(self._address)) > _LONGEST_ADDRESS_BYTES:
+            return
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self._address)
+            listener.listen()
+            self._process = Process(
+                [python, fork_server.__file__, str(listener.fileno())],
+                env=pinned_environment(chosen) | {"PYTHONUNBUFFERED": "1"},
+                cwd=Path("/"),
+                output=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+            )
+        self.callback(self._process.kill)
+        self.token = self._process.token
+
+    def send(self, message: object) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(self._address)
+            connection.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def loaded(self) -> dict[str, list[str]]:
+        """The files and packages that it has imported. Empty if that failed. This waits for it."""
+        if self._loaded is None:
+            self._loaded = {}
+            with contextlib.suppress(OSError, ValueError), self.send(None) as connection:
+                self._loaded = json.loads(connection.makefile().readline())
+                self._stamps = file_stamps(self._loaded["files"])
+        return self._loaded
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it has ended for being idle, or a package has been replaced under it."""
+        if not self._loaded or self._process is None:
+            return False
+        ended = self._process.exit_code() is not None
+        return ended or self._stamps != file_stamps(self._loaded["files"])
+
+
+_servers: dict[str, _ForkServer] = {}
+
+
+@atexit.register
+def _close_servers() -> None:
+    while _servers:
+        _servers.popitem()[1].close()
+
+
+def warm_up(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
+    """The server for a command that can be forked. It imports torch while the caller goes on."""
+    is_plain = is_python(argv[0]) and len(argv) > 1 and (argv[1] == "-m" or argv[1].endswith(".py"))
+    # Forking is not safe once CUDA may have been touched, nor on other systems.
+    if (
+        not is_plain
+        or sys.platform != "linux"
+        or os.environ.get(COLD_START_VARIABLE)
+        or describe_gpus()
+    ):
+        return None
+    relative = [e for e in os.environ.get("PYTHONPATH", "").split(os.pathsep) if e and e[0] != "/"]
+    python = shutil.which(argv[0], path=pinned_environment(chosen).get("PATH"))
+    if python is None or python[0] != "/" or relative or "PYTHONSAFEPATH" in os.environ:
+        return None
+    key = input_key(python, chosen)
+    if key in _servers and _servers[key].is_stale:
+        _servers.pop(key).close()
+    _servers[key] = _servers.pop(key, None) or _ForkServer(python, chosen)
+    while len(_servers) > _MOST_SERVERS:
+        _servers.pop(next(iter(_servers))).close()
+    return _servers[key]
+
+
+def forked(
+    argv: Sequence[str],
+    chosen: str | None,
+    *,
+    env: Mapping[str, str],
+    cwd: Path,
+    output: Path,
+    tree: Path,
+    repository: str | None,
+    view: str | None,
+) -> ForkedProcess | None:
+    """None if the command needs a fresh interpreter. `view` is the table for `mounting.enter`."""
+    server = warm_up(argv, chosen)
+    if server is None or env["PYTHONHASHSEED"] != PINNED["PYTHONHASHSEED"]:
+        return None
+    if not (loaded := server.loaded()) or not (argv[1] == "-m" or (cwd / argv[1]).is_file()):
+        return None
+    # The project may have its own version of a module that the server has imported.
+    folders = [cwd if argv[1] == "-m" else (cwd / argv[1]).parent]
+    folders += [Path(entry) for entry in env["PYTHONPATH"].split(os.pathsep)[1:]]
+    own = {
+        name.partition(".")[0] for f in folders if f.is_relative_to(tree) for name in _modules_in(f)
+    }
+    in_project = (f for f in loaded["files"] if repository and f.startswith(f"{repository}/"))
+    if own & {*loaded["packages"], "sitecustomize"} or any(
+        "-packages/" not in f for f in in_project
+    ):
+        return None
+    token = uuid.uuid4().hex
+    lineage = f"{os.environ.get(LINEAGE_VARIABLE, '')}:{token}:{server.token}"
+    run = {"argv": argv, "env": {**env, LINEAGE_VARIABLE: lineage}, "view": view}
+    run |= {"cwd": str(cwd), "output": str(output), "tree": str(tree)}
+    try:
+        return ForkedProcess(server.send(run), token)
+    except (OSError, ValueError):
+        return None
+
+
+def _modules_in(folder: Path) -> list[str]:
+    files = (*folder.glob("*.py"), *folder.glob("*.so"))
+    return [path.name for path in (*files, *(p.parent for p in folder.glob("*/__init__.py")))]

@@ -1,0 +1,67 @@
+"""Shift the clock that the trainer sees, to find out which of its outputs depend on it.
+
+A second run alone cannot show that: a duration in whole seconds often repeats by chance. The
+standard library and the libraries that wait on timeouts keep the true clock.
+"""
+
+import ctypes
+import datetime
+import gc
+import itertools
+import sys
+import time
+from typing import Any
+
+_OFFSET_SECONDS = 400 * 86400 + 4000
+"""Every field of a date and a time differs by this much."""
+_SECONDS_PER_READING = 1.3
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
+_TRUE_CLOCK_PACKAGES = {
+    *sys.stdlib_module_names,
+    *("torch", "filelock", "tqdm", "urllib3", "psutil", "ray", "grpc", "zmq", "wandb"),
+    __name__.partition(".")[0],
+}
+
+
+def shift_clock() -> None:
+    readings = itertools.count(1)
+
+    def shift_seconds(offset_seconds: float) -> float:
+        caller = sys._getframe(2).f_globals.get("__name__") or ""
+        if caller != "__main__" and caller.partition(".")[0] in _TRUE_CLOCK_PACKAGES:
+            return 0.0
+        reading = next(readings)
+        return offset_seconds + _SECONDS_PER_READING * reading
+
+    def shifted(name: str, per_second: int) -> Any:
+        clock = getattr(time, name)
+        offset_seconds = _OFFSET_SECONDS if name.startswith("time") else 0
+
+        class Clock:  # A function would become a method where a class keeps it.
+            __name__ = name
+
+            def __call__(self) -> Any:
+                reading = clock()
+                return reading + type(reading)(shift_seconds(offset_seconds) * per_second)
+
+            def __reduce__(self) -> Any:
+                return getattr, (time, name)
+
+        return Clock()
+
+    true_time, true_strftime, true_localtime = time.time, time.strftime, time.localtime
+    for name in _CLOCKS:
+        setattr(time, name, shifted(name, 1))
+        setattr(time, f"{name}_ns", shifted(f"{name}_ns", 10**9))
+
+    def strftime(form: str, *when: Any) -> str:
+        now = true_time() + shift_seconds(_OFFSET_SECONDS)
+        return true_strftime(form, *(when or [true_localtime(now)]))
+
+    def now(cls: Any, tz: Any = None) -> Any:
+        return cls.fromtimestamp(true_time() + shift_seconds(_OFFSET_SECONDS), tz)
+
+    time.strftime = strftime
+    # `datetime` is written in C, so its methods can be replaced only through its dictionary.
+    gc.get_referents(datetime.datetime.__dict__)[0]["now"] = classmethod(now)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
