@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 from rlharness_core.checking.trace import Trace
+from rlharness_core.probe.parts import Part
 
 T = TypeVar("T")
 SideName = Literal["base", "head"]
@@ -40,6 +41,9 @@ class Conditions:
     in_float32: bool = False
     by_slot: bool = False
     """Record each slot of a vector environment as an environment of its own."""
+    parts: tuple[Part, ...] = ()
+    """Record these in place of the fused or transposed tensors that they are parts of."""
+    keeps_values: bool = False
     from_files: Path | None = None
     """Run only the second command, and start it from these files, which the base's first wrote."""
 

@@ -11,6 +11,7 @@ from rlharness_core.checking.evidence import (
     RunOrder,
     SideError,
 )
+from rlharness_core.checking.layouts import LayoutOrder, find_parts
 from rlharness_core.checking.outputs.comparing import OutputsOrder, compare_outputs
 from rlharness_core.checking.replay.orders import JitterOrder, ReplayOrder
 from rlharness_core.checking.replay.replaying import replay, replay_with_jitter
@@ -61,6 +62,8 @@ class Gatherer:
                     self._evidence.add(order, replay(setup, order))
                 case JitterOrder():
                     self._evidence.add(order, replay_with_jitter(setup, order))
+                case LayoutOrder():
+                    self._evidence.add(order, find_parts(order))
                 case OutputsOrder():
                     commits = [c for side in (setup.base, setup.head) if (c := side.version.commit)]
                     self._evidence.add(order, compare_outputs(order, setup.repository, commits))

@@ -53,6 +53,13 @@ class Isolation:
             note("this system allows no private view of a folder, so lent files are copied")
         return cls(repository, tuple(view.folders), copied, tuple(places), tuple(sites))
 
+    def copy_lent(self, tree: Path) -> None:
+        """Replace the links to lent files that no view protects by copies."""
+        for name in self.copied:
+            (tree / name).unlink()
+            source = self.repository / name
+            (shutil.copytree if source.is_dir() else shutil.copy2)(source, tree / name)
+
     def unshared(self, trace: Trace) -> set[str]:
         """What a run wrote where others can see it."""
         apart = (*self.viewed, *shared_caches(), *map(Path, trace.own_folders))
@@ -77,10 +84,7 @@ class RunFiles:
         self.tree, self.out = root / "tree", root / "out"
         self.view = View(isolation.viewed, root / "view") if isolation.viewed else None
         shutil.copytree(side.tree, self.tree, symlinks=True)
-        for name in isolation.copied:
-            (self.tree / name).unlink()
-            source = isolation.repository / name
-            (shutil.copytree if source.is_dir() else shutil.copy2)(source, self.tree / name)
+        isolation.copy_lent(self.tree)
         self.out.mkdir()
         self._made_ns = self.out.stat().st_mtime_ns
 

@@ -1,4 +1,4 @@
-"""Which changed lines give reason for more runs: with another seed, or in another hash order."""
+"""Which changed lines give reason for more runs: with another seed, hash order or draws."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,10 @@ from rlharness_core.checking.deciding.finding import Question
 from rlharness_core.checking.setup import CheckSetup
 
 _SEEDING = re.compile(r"(?i)seed|default_rng|RandomState|Generator\(|Random\(|argv|PCG64")
+_DRAWING = re.compile(
+    r"(?i)rand(?!om_?(state|seed))|rng|sample\w*\(|shuffle|permutation|choice|(normal|uniform)_?\("
+    r"|multinomial|bernoulli|dropout|generator"
+)
 _SET = (
     r"\b(set|frozenset|hash)\(|\.(keys|items)\(\)\s*[&|^-]|[&|^-]\s*[\w.]+\.keys\(\)"
     r"""|(?<![\w"'{])\{\s*(["'*]|\w+\s*,|\w+\s+for\b)[^:{}]*\}|\.(union|intersection|difference)\("""
@@ -39,6 +43,8 @@ def question_for(setup: CheckSetup) -> Question:
     several_seeds = len(setup.request.seeds or ()) > 1 and setup.request.require != "no-worse"
     return Question(
         Allowed.parse(setup.request.allow),
+        takes_seed,
+        any(map(_DRAWING.search, re.findall(r"(?m)^[-+](?![-+]{2} )[^#\n]*", setup.changes.diff))),
         frozenset(seed_files if takes_seed and not several_seeds else ()),
         frozenset(set_lines),
         resumes=bool(setup.base.then),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
+from rlharness_core.checking.isolation import Isolation
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import Side
 from rlharness_core.experiments.command import Command, Job
@@ -32,7 +33,11 @@ class SeedRuns:
 
     def __init__(self, base: Side, head: Side, request: CheckRequest, runner: Runner) -> None:
         self._sides, self._request, self._runner = (base, head), request, runner
-        origin = str(project_root(request.folder))
+        origin = project_root(request.folder)
+        isolation = Isolation.of(origin, head.lent, (base, head))
+        for side in self._sides:
+            isolation.copy_lent(side.tree)
+        private = () if request.cluster else tuple(map(str, isolation.viewed))
         self._code = {
             side.label: replace(
                 CodeBundle.of(
@@ -41,7 +46,8 @@ class SeedRuns:
                     side.folder,
                     for_other_machines=bool(request.cluster),
                 ),
-                origin=origin,
+                origin=str(origin),
+                private_folders=private,
             )
             for side in self._sides
         }

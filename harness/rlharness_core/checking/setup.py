@@ -171,6 +171,8 @@ class Run:
             max_episode_steps=setup.request.max_episode_steps,
             in_float32=conditions.in_float32,
             by_slot=conditions.by_slot,
+            parts=conditions.parts,
+            keeps_values=conditions.keeps_values,
             shifted_clock=order.shifted_clock,
             stage=self._stage,
             updates_before=updates_before,

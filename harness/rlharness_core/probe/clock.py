@@ -4,13 +4,13 @@ A second run alone cannot show that: a duration in whole seconds often repeats b
 standard library and the libraries that wait on timeouts keep the true clock.
 """
 
-import ctypes
 import datetime
-import gc
 import itertools
 import sys
 import time
 from typing import Any
+
+from .imports import replace_attribute
 
 _OFFSET_SECONDS = 400 * 86400 + 4000
 """Every field of a date and a time differs by this much."""
@@ -62,6 +62,4 @@ def shift_clock() -> None:
         return cls.fromtimestamp(true_time() + shift_seconds(_OFFSET_SECONDS), tz)
 
     time.strftime = strftime
-    # `datetime` is written in C, so its methods can be replaced only through its dictionary.
-    gc.get_referents(datetime.datetime.__dict__)[0]["now"] = classmethod(now)
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
+    replace_attribute(datetime.datetime, "now", classmethod(now))

@@ -1,5 +1,7 @@
 """Patch a library when the trainer imports it, and never import it ourselves."""
 
+import ctypes
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -51,3 +53,9 @@ def after_import(name: str, patch: Patch) -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.patches.setdefault(name, []).append(patch)
+
+
+def replace_attribute(compiled_class: Any, name: str, value: Any) -> None:
+    """A class that is written in C refuses `setattr`, so this goes through its dictionary."""
+    gc.get_referents(compiled_class.__dict__)[0][name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(compiled_class))

@@ -8,9 +8,11 @@ from typing import Any
 from .clock import shift_clock
 from .crashes import watch_crashes
 from .determinism import pin_algorithms
+from .draws import Draws
 from .environments import shorten_episodes, watch_environments
 from .episodes import EpisodeRecorder
 from .files import redirect_import_path, restore_import_path, watch_files
+from .generators import watch_draws
 from .imports import after_import
 from .learner import Learner
 from .lines import LineTracer
@@ -19,6 +21,7 @@ from .lockstep import Lockstep
 from .log import Log
 from .loggers import watch_loggers
 from .options import OPTIONS_VARIABLE, ProbeOptions, Tracing
+from .parts import Layout
 from .ports import separate_ports
 from .precision import watch_precision
 from .records import PROCESS, TOPICS, TRACE_FORMAT, Format, RanFile, Started
@@ -67,14 +70,17 @@ def _trace(
     link = Link(tracing.replaying) if tracing.replaying else None
     watch_environments(StreamRecorder(streams, options, link))
     watch_loggers(streams)
+    if link is not None:
+        watch_draws(Draws(link, options.tree or ""))
     if tracing.shifted_clock:
         shift_clock()
     if tracing.max_episode_steps:
         shorten_episodes(tracing.max_episode_steps)
 
     def watch_torch(torch: Any) -> None:
-        lockstep = Lockstep(link) if link else None
-        watch_steps(torch, Learner(torch, updates, options, lockstep))
+        layout = Layout(tracing.parts)
+        lockstep = Lockstep(link, layout) if link else None
+        watch_steps(torch, Learner(torch, updates, options, layout, lockstep))
         watch_precision(torch, process, tracing.in_float32)
 
     after_import("torch", watch_torch)

@@ -3,12 +3,16 @@
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from . import tensors
 from .log import Log
 from .modules import Modules, NamedTensor
+from .parts import Layout, Part
 from .records import NewTensor
+
+VALUES_FILE = "values"
 
 
 @dataclass
@@ -22,23 +26,30 @@ class Entry:
     in_optimizer: bool = False
     shared_digest: int | None = None
     """In a replay: the digest of the value that the driver knows."""
+    part: Part | None = None
 
     @property
     def tensor(self) -> Any:
         """A buffer is looked up anew, because assigning to one replaces it."""
-        if self.is_parameter:
-            return self.found.tensor
-        current = self.found.module._buffers.get(self.found.attribute)
-        return self.found.tensor if current is None else current
+        current = (
+            None if self.is_parameter else self.found.module._buffers.get(self.found.attribute)
+        )
+        whole = self.found.tensor if current is None else current
+        return self.part.of(whole) if self.part else whole
+
+    @property
+    def gradient(self) -> Any:
+        whole = self.found.tensor.grad
+        return self.part.of(whole) if self.part and whole is not None else whole
 
 
 class Inventory:
     """Taken when an optimizer shows a new parameter. So copies made for evaluation stay out."""
 
-    def __init__(self, log: Log, torch: Any) -> None:
-        self._log = log
+    def __init__(self, log: Log, torch: Any, layout: Layout, keeps_values: bool) -> None:
+        self._log, self._layout, self._keeps_values = log, layout, keeps_values
         self._modules = Modules(torch.nn.Module)
-        self._known: dict[object, Entry] = {}
+        self._known: dict[object, list[Entry]] = {}
         self.entries: list[Entry] = []
 
     def entries_of(self, parameters: Sequence[Any]) -> list[Entry]:
@@ -51,7 +62,7 @@ class Inventory:
             for parameter in bare:
                 name = names.get(id(parameter), f"an unnamed {list(parameter.shape)} tensor")
                 self._add(NamedTensor(parameter, name, "", parameter, "", 0), is_parameter=True)
-        return [self._known[id(parameter)] for parameter in real]
+        return [entry for parameter in real for entry in self._known[id(parameter)]]
 
     def _take_modules(self) -> None:
         gc.collect()  # Or the numbers would depend on when garbage was last collected.
@@ -63,24 +74,36 @@ class Inventory:
         key = id(tensor) if is_parameter else (id(found.module), found.attribute)
         if key in self._known or not tensors.has_value(tensor):
             return
-        self._known[key] = entry = Entry(len(self.entries), found, is_parameter)
-        self.entries.append(entry)
-        self._log.write(
-            NewTensor(
-                tensor=entry.index,
-                name=found.name,
-                root=found.root,
-                layer=id(found.module),
-                shape=list(tensor.shape),
-                dtype=tensors.dtype_name(tensor),
-                is_parameter=is_parameter,
-                created_ns=found.created_ns,
-                initial=tensors.digest(tensor),
-                sketch=tensors.sketch(tensor),
-                requires_grad=tensor.requires_grad,
-                readable=tensors.is_readable(tensor),
-            )
+        parts: Sequence[Part | None] = self._layout.parts_of(tensor) or [None]
+        first = len(self.entries)
+        self._known[key] = [
+            Entry(first + at, found, is_parameter, part=part) for at, part in enumerate(parts)
+        ]
+        self.entries += self._known[key]
+        for at, entry in enumerate(self._known[key]):
+            self._describe(entry, layer=id(found.module) + at)
+
+    def _describe(self, entry: Entry, layer: int) -> None:
+        found, values = entry.found, tensors.dense(entry.tensor)
+        record = NewTensor(
+            tensor=entry.index,
+            name=found.name + (entry.part.suffix() if entry.part else ""),
+            root=found.root,
+            layer=layer,
+            shape=list(entry.tensor.shape),
+            dtype=tensors.dtype_name(entry.tensor),
+            is_parameter=entry.is_parameter,
+            created_ns=found.created_ns,
+            initial=tensors.digest(values),
+            sketch=tensors.sketch(values),
+            requires_grad=found.tensor.requires_grad,
+            readable=tensors.is_readable(found.tensor),
         )
+        self._log.write(record)
+        if self._keeps_values:
+            Path(self._log.folder, f"{VALUES_FILE}-{record.initial}").write_bytes(
+                tensors.memory(values)
+            )
 
 
 def _variable_names(parameters: Sequence[Any]) -> dict[int, str]:

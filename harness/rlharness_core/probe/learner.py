@@ -20,6 +20,7 @@ from .inventory import Entry, Inventory
 from .lockstep import Lockstep, Update
 from .log import Log, now
 from .options import BUDGET_MARKER, ProbeOptions
+from .parts import Layout
 from .precision import uses_tf32
 from .steps import StepListener
 
@@ -55,12 +56,12 @@ class Learner(StepListener):
     """Counts updates per parameter, so one optimizer or two make no difference."""
 
     def __init__(
-        self, torch: Any, log: Log, options: ProbeOptions, lockstep: Lockstep | None
+        self, torch: Any, log: Log, options: ProbeOptions, layout: Layout, lockstep: Lockstep | None
     ) -> None:
         assert options.tracing is not None
         self._torch, self._log, self._lockstep = torch, log, lockstep
         self._options, self._tracing = options, options.tracing
-        self._inventory = Inventory(log, torch)
+        self._inventory = Inventory(log, torch, layout, self._tracing.keeps_values)
         self._step = _Step()
         self._pid: int | None = None
         self._optimizer_steps = 0
@@ -86,7 +87,7 @@ class Learner(StepListener):
         pending = []
         for group in optimizer.param_groups:
             entries = self._entries_of(group["params"])
-            pending.append((group, [entry for entry in entries if entry.tensor.grad is not None]))
+            pending.append((group, [entry for entry in entries if entry.gradient is not None]))
         if not self._has_stepped.get(optimizer):
             self._has_stepped[optimizer] = True
             if uses_tf32(self._torch, [entry.tensor for _, found in pending for entry in found]):
@@ -135,14 +136,14 @@ class Learner(StepListener):
     def _entries_of(self, parameters: list[Any]) -> list[Entry]:
         entries = self._inventory.entries_of(parameters)
         for entry in entries:
-            if not entry.in_optimizer and entry.tensor.requires_grad:
+            if not entry.in_optimizer and entry.found.tensor.requires_grad:
                 entry.in_optimizer = True
                 self._log.write(records.InOptimizer(entry.index))
         return entries
 
     def _update(self, entry: Entry, group: int, values: dict[str, float]) -> Update:
         entry.updates += 1
-        gradient = tensors.dense(entry.tensor.grad)
+        gradient = tensors.dense(entry.gradient)
         if not entry.had_gradient and (sketch := tensors.sketch(gradient))[0] != 0:
             entry.had_gradient = True
             self._log.write(records.FirstGradient(entry.index, sketch))

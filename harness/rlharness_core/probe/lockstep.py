@@ -12,6 +12,7 @@ from . import messages, tensors
 from .inventory import Entry
 from .link import Link
 from .messages import Packed, UpdateValues
+from .parts import Layout
 
 _LOSS_TOLERANCE = 1e-4
 
@@ -29,7 +30,8 @@ class Update:
 
 
 class Lockstep:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, layout: Layout) -> None:
+        self._layout = layout
         self._link, self._jitter_pattern = link, link.options.jitter_pattern
         self._jittered: dict[int, Any] = {}
         self.jitter_has_moved = False
@@ -44,7 +46,10 @@ class Lockstep:
             for parameter in group["params"]:
                 if id(parameter) not in self._jittered:
                     self._jittered[id(parameter)] = parameter
-                    self._jitter(parameter)
+                    for view in [p.of(parameter) for p in self._layout.parts_of(parameter)] or [
+                        parameter
+                    ]:
+                        self._jitter(view)
 
     def _jitter(self, parameter: Any) -> None:
         self.jitter_has_moved |= tensors.jitter(parameter, self._jitter_pattern)
@@ -66,7 +71,7 @@ class Lockstep:
         own_loss = float(loss.detach()) if getattr(loss, "shape", None) == () else None
         for update in updates:
             entry = update.entry
-            before, gradient = self._if_changed(entry), self._pack(entry.tensor.grad)
+            before, gradient = self._if_changed(entry), self._pack(entry.gradient)
             update.values = UpdateValues(
                 entry.index, before, gradient, update.hyperparameters, own_loss
             )
@@ -76,7 +81,7 @@ class Lockstep:
         for update, forced in zip(updates, answers, strict=True):
             update.leader_result = forced.result
             if forced.gradient is not None:
-                tensors.overwrite(update.entry.tensor.grad, forced.gradient)
+                tensors.overwrite(update.entry.gradient, forced.gradient)
         base_loss = answers[0].loss if answers else None
         if own_loss is None or base_loss is None or own_loss == base_loss:
             return loss
@@ -105,7 +110,7 @@ class Lockstep:
         if value is not None:
             tensors.overwrite(entry.tensor, value)
             entry.shared_digest = value.digest
-            if id(entry.tensor) in self._jittered:
+            if id(entry.found.tensor) in self._jittered:
                 self._jitter(entry.tensor)
         if self._jitter_pattern:
             entry.shared_digest = tensors.digest(entry.tensor)

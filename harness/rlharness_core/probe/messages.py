@@ -116,6 +116,25 @@ class OwnResults(NamedTuple):
     results: list[Packed]
 
 
+class Draw(NamedTuple):
+    """A random draw. A follower's is answered with the leader's like one, or with None."""
+
+    family: str
+    rank: str
+    site: tuple[str, ...]
+    state: int
+    """A digest of the generator's state before it."""
+    values: Packed
+    parameters: Packed | None
+
+
+class DrawnOtherwise(NamedTuple):
+    """The leader's draw is from a distribution with other parameters."""
+
+    family: str
+    error: float
+
+
 class _Unpickler(pickle.Unpickler):
     owns_files = False
 

@@ -1,8 +1,10 @@
 """What the driver tells the probe."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 OPTIONS_VARIABLE = "RLHARNESS_PROBE"
 BUDGET_MARKER = "cut"
@@ -22,6 +24,7 @@ class Replaying:
     """Every role but the leader's is forced to follow the leader."""
     jitter_pattern: int = 0
     """Which pattern to jitter the parameters by, or 0 for none."""
+    shares_draws: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Tracing:
     max_episode_steps: int | None = None
     in_float32: bool = False
     by_slot: bool = False
+    parts: Sequence[Sequence[Any]] = ()
+    """The fields of each `Part` that is recorded in place of its tensor."""
+    keeps_values: bool = False
+    """Whether the initial values of the parameters are written beside the trace."""
     shifted_clock: bool = False
     stage: int = 0
     """0 for the command, and 1 for the command that `--then` names."""

@@ -14,6 +14,7 @@ from typing import Any
 from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.launching.process import Process
+from rlharness_core.launching.views import View, separable
 from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.worker import STOP, Call, WorkerSpec
@@ -44,6 +45,10 @@ class WorkerProcess:
         scratch = self._cleanup.enter_context(scratch_folder("worker-"))
         self._connection, theirs = Pipe()
         argv = own_command(spec.python, "running.worker:serve", str(theirs.fileno()), str(scratch))
+        if spec.code and spec.code.private_folders:
+            changes = self._cleanup.enter_context(scratch_folder("view-")) / "view"
+            folders = [Path(folder) for folder in spec.code.private_folders]
+            argv = tuple(View(separable(folders), changes).around(argv))
         try:
             with theirs:
                 env = pinned_environment(spec.python)

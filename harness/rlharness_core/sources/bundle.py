@@ -33,6 +33,8 @@ class CodeBundle:
     archive: bytes = field(compare=False, repr=False)
     origin: str | None = None
     """The project that this is another revision of: a module from there has leaked in."""
+    private_folders: tuple[str, ...] = ()
+    """A worker that runs this code writes to these only in a view of its own."""
 
     @classmethod
     def of(

@@ -18,6 +18,9 @@ class Question:
     """All that a decision depends on beside its evidence."""
 
     allowed: Allowed
+    takes_seed: bool = False
+    mentions_draws: bool = False
+    """Whether a line that was changed or moved has to do with random numbers."""
     seed_files: frozenset[str] = frozenset()
     """Changed files in which a changed line has to do with seeds, if the command takes one."""
     set_lines: frozenset[Place] = frozenset()

@@ -54,16 +54,30 @@ def without_gaps(finding: Finding, conditions: Conditions) -> Finding:
     return finding
 
 
-def for_other_seed(finding: Finding, other: Finding) -> Finding:
+def for_other_seed(other: Finding, seed: int) -> Finding:
     """The sides agree for one seed and not for the next."""
-    if other.verdict != "changed":
+    if other.verdict == "inconclusive":
         return other
     message = (
         "the sides agree for the first seed only; does the head still use its seed everywhere?"
     )
     kinds = tuple("training" if kind == "draws" else kind for kind in other.differences)
     warnings = (*other.warnings, CheckWarning("seed_ignored", message))
-    return replace(other, differences=kinds, warnings=warnings, seeds_may_settle=False)
+    summary = (
+        other.summary
+        if "draws" not in other.differences
+        else f"with seed {seed}, the random draws differ"
+    )
+    return replace(
+        other,
+        verdict="changed",
+        summary=summary,
+        advice="",
+        allowed=(),
+        differences=kinds,
+        warnings=warnings,
+        seeds_may_settle=False,
+    )
 
 
 def under_other_hash_seeds(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from rlharness_core.checking.deciding import safeguards
+from rlharness_core.checking.deciding.draws import with_shared_draws
 from rlharness_core.checking.deciding.finding import Finding, Question
 from rlharness_core.checking.deciding.outputs import compare_all_outputs
 from rlharness_core.checking.deciding.training import Training, compare_training
@@ -20,10 +21,15 @@ def decide(evidence: Evidence, conditions: Conditions, question: Question) -> Fi
     finding = compare_sides(evidence, conditions, question)
     if question.resumes and (finding.passes or finding.seeds_may_settle):
         finding = _with_old_files(evidence, conditions, question, finding)
-    if finding.passes and _ran_any(finding, question.seed_files):
+    if (
+        finding.passes
+        and "draws" not in finding.differences
+        and _ran_any(finding, question.seed_files)
+    ):
         # A seed that is replaced by a constant does no harm while the two are equal.
         other = compare_sides(evidence, replace(conditions, seed=conditions.seed + 1), question)
-        finding = finding if other.passes else safeguards.for_other_seed(finding, other)
+        agrees = other.passes and "draws" not in other.differences
+        finding = finding if agrees else safeguards.for_other_seed(other, conditions.seed + 1)
     if finding.passes:
         finding = safeguards.under_other_hash_seeds(evidence, conditions, question, finding)
     if finding.passes:
@@ -34,9 +40,23 @@ def decide(evidence: Evidence, conditions: Conditions, question: Question) -> Fi
 def compare_sides(evidence: Evidence, conditions: Conditions, question: Question) -> Finding:
     """Compare all that one run of each side produces."""
     training = _past_the_budget(evidence, compare_training(evidence, conditions))
+    if training.finding.verdict == "changed":
+        training = with_shared_draws(evidence, training, question)
     if not training.finding.passes:
         return training.finding
-    return compare_all_outputs(evidence, training, question.allowed)
+    finding = compare_all_outputs(evidence, training, question.allowed)
+    if "draws" not in finding.differences:
+        return finding
+    if question.allowed.covers("draws"):
+        return replace(finding, allowed=("draws", *finding.allowed))
+    if not finding.passes:
+        return finding
+    return replace(
+        finding,
+        verdict="changed",
+        summary="only the random draws differ: with the base's, the rest is only rounding",
+        advice="Intended? Say so with `--allow draws`.",
+    )
 
 
 def _ran_any(finding: Finding, files: frozenset[str]) -> bool:
@@ -109,6 +129,6 @@ def _with_old_files(
             differences=tuple(dict.fromkeys(("training", *finding.differences))),
             seeds_may_settle=False,
         )
-    if other.passes:
+    if other.passes or other.differences == finding.differences == ("draws",):
         return finding
     return replace(other, summary=f"going on from the files that the base wrote, {other.summary}")

@@ -1,14 +1,16 @@
 """Do both sides train alike? First by digests, and by a replay only where those differ."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rlharness_core.checking import diagnostics
 from rlharness_core.checking.deciding.finding import Finding
 from rlharness_core.checking.difference import Difference, describe, is_in_second_stage
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.evidence import Conditions, Evidence, RunOrder, SideError, SideName
+from rlharness_core.checking.layouts import LayoutOrder, may_be_rearranged
 from rlharness_core.checking.pairing import pair_up
+from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.orders import UPDATES_PAST_A_CHANGE, Replayed, ReplayOrder
 from rlharness_core.checking.replay.verdict import replay_verdict
 from rlharness_core.checking.result import CheckWarning, Divergence
@@ -49,7 +51,30 @@ def compare_training(evidence: Evidence, conditions: Conditions) -> Training:
     widths = [sorted(s.width for s in trace.training_environments) for trace in (base, head)]
     if widths[0] != widths[1] and sum(widths[0]) == sum(widths[1]) and not conditions.by_slot:
         return compare_training(evidence, replace(conditions, by_slot=True))
+    pairing = evidence.derived(pair_up, base, head)
+    if not conditions.parts and may_be_rearranged(base, head, pairing):
+        first_step = replace(conditions, budget=1, keeps_values=True)
+        starts = evidence.of_all(RunOrder("base", first_step, 1), RunOrder("head", first_step, 1))
+        if parts := evidence.of(LayoutOrder(*starts)):
+            return compare_training(evidence, replace(conditions, parts=parts))
     return _Comparison(evidence, conditions, base, head).training()
+
+
+def compare_with_draws(
+    evidence: Evidence, conditions: Conditions, *, by_site: bool, only_draws: bool = False
+) -> tuple[Training, DrawQueues | None]:
+    """Replay the head with the base's random draws. `only_draws` leaves the replay unjudged."""
+    base, head = evidence.of_all(RunOrder("base", conditions), RunOrder("head", conditions))
+    comparison = _Comparison(
+        evidence, conditions, base, head, draws="by site" if by_site else "in order"
+    )
+    replayed = evidence.of(comparison.replay_order())
+    training = (
+        comparison.passed("rounding", "")
+        if only_draws
+        else comparison.by_replay(comparison.first_difference)
+    )
+    return training, replayed and replayed.draws
 
 
 @dataclass(frozen=True)
@@ -63,6 +88,7 @@ class _Comparison:
     evaluations: tuple[Difference, ...] = ()
     """Differences in evaluations that a replay has found. Their streams are left alone since."""
     against_itself: Replayed | None = None
+    draws: Literal["own", "by site", "in order"] = "own"
 
     @property
     def _ignored(self) -> frozenset[object]:
@@ -72,14 +98,18 @@ class _Comparison:
     def _agreement(self) -> Agreement:
         return self.evidence.derived(compare_traces, self.base, self.head, self._ignored)
 
+    @property
+    def first_difference(self) -> Difference:
+        return (self._agreement.in_training or self._agreement.differences)[0]
+
     def training(self) -> Training:
         if not self._agreement.differences:
             steps = count(len(self.head.step_times_ns), "optimizer step")
-            return self._passed("identical", f"the same bit for bit over {steps}")
-        first = (self._agreement.in_training or self._agreement.differences)[0]
+            return self.passed("identical", f"the same bit for bit over {steps}")
+        first = self.first_difference
         coarse = coarse_arithmetic(self.base) | coarse_arithmetic(self.head)
-        if not first.conclusive and not coarse:
-            return self._by_replay(first)
+        if self.draws != "own" or not (first.conclusive or coarse):
+            return self.by_replay(first)
         repeats = () if self.against_itself else self._repeats(first, "base", "head")
         if repeats and (training := self._unless_repeatable(*repeats)):
             return training
@@ -87,10 +117,14 @@ class _Comparison:
             return self._changed(first, self.head)
         return self._in_float32(first, " and ".join(sorted(coarse)))
 
-    def _by_replay(self, first: Difference) -> Training:
-        noise = self.against_itself.meter.largest_error if self.against_itself else None
+    @property
+    def _noise_floor(self) -> float | None:
+        return self.against_itself.meter.largest_error if self.against_itself else None
+
+    def replay_order(self) -> ReplayOrder:
+        noise = self._noise_floor
         tolerance = max(tolerance_of([self.base, self.head]), NOISE_HEADROOM * (noise or 0))
-        order = ReplayOrder(
+        return ReplayOrder(
             self.conditions,
             self.base,
             self.head,
@@ -98,7 +132,11 @@ class _Comparison:
             self._ignored,
             tolerance,
             base_is_noisy=noise is not None,
+            draws=self.draws,
         )
+
+    def by_replay(self, first: Difference) -> Training:
+        order, noise = self.replay_order(), self._noise_floor
         if (replayed := self.evidence.of(order)) is None:
             doubt = "the sides order their work too differently to run in lockstep"
             training = self._unless_repeatable(*self._repeats(first, "base", "head"))
@@ -108,7 +146,7 @@ class _Comparison:
         verdict = replay_verdict(self.evidence, order, replayed)
         measured, difference = replace(verdict.replay, noise_floor=noise), verdict.difference
         if difference is None:
-            training = self._rounding(first, measured.largest_error, tolerance, noise)
+            training = self._rounding(first, measured.largest_error, order.tolerance, noise)
             longer = training.evaluates_longer or replayed.meter.evaluates_longer
             training = replace(training, replay=(order, replayed), evaluates_longer=longer)
         elif verdict.doubt:
@@ -128,7 +166,7 @@ class _Comparison:
             f"the same but for rounding: largest error {scientific(error)}, "
             f"tolerance {scientific(tolerance)}"
         )
-        training = self._passed("rounding", summary)
+        training = self.passed("rounding", summary)
         warnings = training.finding.warnings
         if noise is not None:
             message = (
@@ -158,6 +196,8 @@ class _Comparison:
             return training
         if replayed.complete:
             return self._unless_head_repeats(*self._repeats(None, "head"))
+        if self.draws != "own":
+            return None
         # Forcing can be why the follower strayed, which is no fault of the head.
         strayed = self._compared(self.head, _Repeat(replayed.follower, True), self._ignored)
         if any(d.rank(self.head) <= first.rank(self.head) for d in strayed.differences):
@@ -252,7 +292,7 @@ class _Comparison:
         warnings = (*finding.warnings, CheckWarning("replayed_in_float32", message))
         return replace(training, finding=replace(finding, warnings=warnings))
 
-    def _passed(self, verdict: Verdict, summary: str) -> Training:
+    def passed(self, verdict: Verdict, summary: str) -> Training:
         agreement = self._agreement
         warnings = list(diagnostics.unpaired_environments(self.base, self.head, agreement.pairing))
         things: list[Stream | Tensor] = [*self.base.streams.values(), *self.base.tensors.values()]

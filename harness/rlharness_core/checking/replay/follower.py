@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlharness_core.checking.pairing import Pairing
+from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.trace import Stream, Tensor, TensorId, Trace, UniqueNames
 from rlharness_core.probe import messages
 from rlharness_core.probe.messages import Packed
@@ -77,6 +78,9 @@ class Observer:
     def state(self, old: Tensor, new: Tensor, value: Pair, previous: Packed | None) -> None:
         """A tensor is seen for the first time, or has changed outside of an optimizer."""
 
+    def drawn_otherwise(self, family: str, error: float) -> None:
+        """The follower draws from a distribution with other parameters than the leader does."""
+
     def gradients(self, updates: Sequence[Update]) -> None:
         """The follower is about to take an optimizer step."""
 
@@ -117,7 +121,9 @@ class Names:
 
 
 class Follower:
-    def __init__(self, pairing: Pairing, trace: Trace, observer: Observer, *, exact: bool) -> None:
+    def __init__(
+        self, pairing: Pairing, trace: Trace, observer: Observer, draws: DrawQueues, *, exact: bool
+    ) -> None:
         """`trace` is an earlier run of the follower's side.
 
         `exact` says that the leader repeats its trace, and so that its length is known.
@@ -142,7 +148,10 @@ class Follower:
         self._numbers: dict[int, dict[TensorId, int]] = defaultdict(dict)
         """For each process, the numbers by which it knows its tensors."""
         self._unfinished: dict[int, list[Update | None]] = {}
-        self._updates = 0
+        self._draws = draws
+        self._updates = self._leader_updates = 0
+        self._lent: dict[int, messages.Draw | None] = {}
+        """The last draw that each process was given. Its files must last until it has read them."""
         self.queued_bytes = 0
         self.leader_done = False
 
@@ -154,8 +163,11 @@ class Follower:
                 self._put(names.stream(pid, message.stream), message.fields, size)
             case messages.UntrainedState():
                 changed = {names.tensor(pid, n): value for n, value in message.changed.items()}
+                self._leader_updates = message.update_count or self._leader_updates
                 size = sum(value.size_bytes for value in changed.values())
                 self._put(names.learner(pid), (message.update_count, changed), size)
+            case messages.Draw():
+                self._draws.put(message)
             case messages.BaseStep():
                 for values in message.updates:
                     size = 2 * values.gradient.size_bytes
@@ -195,11 +207,29 @@ class Follower:
                 return self._on_gradients(pid, message.updates)
             case messages.OwnResults():
                 return self._on_results(pid, message.results)
+            case messages.Draw():
+                return self._on_draw(pid, message)
+            case messages.DrawnOtherwise():
+                self._observer.drawn_otherwise(message.family, message.error)
         self._names.learn(pid, message)
         return NO_REPLY
 
+    def _on_draw(self, pid: int, own: messages.Draw) -> Any:
+        leader_is_past = self.leader_done or self._leader_updates > self._updates + 1
+        if not self._draws.has_partner(own) and not leader_is_past:
+            return WAIT
+        self._lent[pid] = self._draws.take(own)
+        return self._lent[pid]
+
+    def _stream(self, pid: int, number: int) -> tuple[Stream, Stream] | None:
+        """A stream is named by its seed, and one that is drawn at random may now be the base's."""
+        name = self._names.stream(pid, number)
+        if name not in self._streams and name in self._fed_by:
+            name = self._fed_by[name][0]
+        return self._streams.get(name)
+
     def _on_action(self, pid: int, message: messages.OwnAction) -> Any:
-        if (pair := self._streams.get(self._names.stream(pid, message.stream))) is None:
+        if (pair := self._stream(pid, message.stream)) is None:
             return None
         (old, new), own = pair, message.action.data
         event = self._taken[new.id]
@@ -213,7 +243,7 @@ class Follower:
         return data if data != own and len(data) == len(own) else None
 
     def _on_event(self, pid: int, message: messages.EventValues) -> Any:
-        if (pair := self._streams.get(self._names.stream(pid, message.stream))) is None:
+        if (pair := self._stream(pid, message.stream)) is None:
             return NO_REPLY
         old, new = pair
         event = self._taken[new.id]

@@ -46,6 +46,7 @@ class ErrorMeter(Observer):
         self.in_evaluation: list[Difference] = []
         """Such differences in evaluations. The replay goes on, and leaves those streams alone."""
         self.evaluates_longer = False
+        self.first_other_draw: Difference | None = None
         self.drifted = False
         """Whether `certain` is an environment that rounding carried away bit by bit."""
         self.overwhelmed = False
@@ -190,6 +191,12 @@ class ErrorMeter(Observer):
             at = replace(at, parameter=name, subject=None if old.updates else old.id)
             remark = "" if now > self.tolerance else "in all, a little at every step"
             self.certain = self._sized(at, now if now > self.tolerance else summed, remark)
+
+    def drawn_otherwise(self, family: str, error: float) -> None:
+        """Such a draw is not replaced, so it also shows in whatever it is used for."""
+        detail = f"the distribution of a draw of {family} values differs"
+        at = Difference("draw", detail, self._optimizer_step + 1)
+        self.first_other_draw = self.first_other_draw or self._sized(at, error)
 
     def gradients(self, updates: Sequence[Update]) -> None:
         if not updates:

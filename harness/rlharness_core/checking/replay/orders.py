@@ -1,9 +1,11 @@
 """The orders for replays, and what each gives back."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rlharness_core.checking.evidence import Conditions, Order, SideName
 from rlharness_core.checking.pairing import Pairing
+from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.flips import JitterComparison, Outlier
 from rlharness_core.checking.replay.meter import ErrorMeter
 from rlharness_core.checking.trace import Trace
@@ -22,6 +24,7 @@ class Replayed:
     follower: Trace
     complete: bool
     """Whether both ran to their end."""
+    draws: DrawQueues
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class ReplayOrder(Order[Replayed | None]):
     tolerance: float
     base_is_noisy: bool = False
     follower: SideName = "head"
+    draws: Literal["own", "by site", "in order"] = "own"
+    """Whether the follower is given the base's random draws, and how those are paired."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Mapping
 
 from rlharness_core.checking.evidence import RunOrder, SideError, SideName
+from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.pairing import Pairing
+from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.flips import JitterComparison, JitterObserver
 from rlharness_core.checking.replay.follower import Follower
 from rlharness_core.checking.replay.meter import ErrorMeter
@@ -55,7 +57,9 @@ class _Lockstep(contextlib.ExitStack):
         # A base that follows itself also shows which of its outputs depend on the clock.
         shifted = role == "head" and side == "base"
         order = RunOrder(side, self._order.conditions, repeat=1, shifted_clock=shifted)
-        replaying = Replaying(self.server.address, str(self.server.spool), role, pattern)
+        replaying = Replaying(
+            self.server.address, str(self.server.spool), role, pattern, self._order.draws != "own"
+        )
         self.runs[role] = self.enter_context(Run(self._setup, order, replaying=replaying))
 
     def serve(self, enough: Callable[[], bool]) -> bool:
@@ -91,14 +95,33 @@ class _Lockstep(contextlib.ExitStack):
         return [read_trace(self.runs[role].folder) for role in roles]
 
 
+def _draw_queues(setup: CheckSetup, order: ReplayOrder) -> DrawQueues:
+    """A line says what a draw is for only if both sides have it."""
+    if order.draws != "by site":
+        return DrawQueues(None if order.draws == "own" else lambda line: False)
+    base, head = (
+        {
+            line.strip()
+            for path in exported(trace.ran)
+            if (side.tree / path).is_file()
+            for line in (side.tree / path).read_text("utf-8", "replace").split("\n")
+        }
+        for side, trace in ((setup.base, order.base), (setup.head, order.head))
+    )
+    return DrawQueues((base & head).__contains__)
+
+
 def replay(setup: CheckSetup, order: ReplayOrder) -> Replayed | None:
     """Stops once the meter has seen enough. The leader then goes on a little by itself."""
-    if order.follower == "head":
+    if order.draws != "own":
+        note("replaying the head with the base's random draws")
+    elif order.follower == "head":
         note("the traces differ; replaying the head against the base")
     else:
         note("the base does not repeat itself bit for bit; replaying it against itself")
     meter = ErrorMeter(order.base, order.head, order.ignored, order.tolerance)
-    follower = Follower(order.pairing, order.head, meter, exact=not order.base_is_noisy)
+    draws = _draw_queues(setup, order)
+    follower = Follower(order.pairing, order.head, meter, draws, exact=not order.base_is_noisy)
     with _Lockstep(setup, order, {"head": (order.follower, follower)}, 0) as lockstep:
         try:
             complete = lockstep.serve(lambda: meter.has_seen_enough)
@@ -113,7 +136,7 @@ def replay(setup: CheckSetup, order: ReplayOrder) -> Replayed | None:
             goal = server.leader_updates + UPDATES_PAST_A_CHANGE
             lockstep.serve(lambda: server.leader_updates >= goal)
     leader, head = lockstep.traces(LEADER, "head")
-    return Replayed(meter, leader, head, complete)
+    return Replayed(meter, leader, head, complete, draws)
 
 
 def replay_with_jitter(setup: CheckSetup, order: JitterOrder) -> Jittered:
@@ -128,8 +151,16 @@ def replay_with_jitter(setup: CheckSetup, order: JitterOrder) -> Jittered:
     exact = not first.base_is_noisy
     observers = [JitterObserver(comparison, is_head, released) for is_head in (False, True)]
     followers: dict[str, tuple[SideName, Follower]] = {
-        "base": ("base", Follower(itself, base, observers[0], exact=exact)),
-        "head": (first.follower, Follower(first.pairing, first.head, observers[1], exact=exact)),
+        "base": (
+            "base",
+            Follower(itself, base, observers[0], _draw_queues(setup, first), exact=exact),
+        ),
+        "head": (
+            first.follower,
+            Follower(
+                first.pairing, first.head, observers[1], _draw_queues(setup, first), exact=exact
+            ),
+        ),
     }
     with _Lockstep(setup, first, followers, order.pattern) as lockstep:
         try:

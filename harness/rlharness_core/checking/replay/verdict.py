@@ -57,6 +57,8 @@ def replay_verdict(evidence: Evidence, order: ReplayOrder, replayed: Replayed) -
         return found(remaining[0].difference, "jitter neither removes nor repeats the difference")
     if not replayed.complete:
         return found(outliers[0].difference, "values flip on thresholds at nearly every step")
+    if meter.first_other_draw and not meter.in_evaluation and not outliers:
+        return found(meter.first_other_draw)
     if in_evaluation := [*meter.in_evaluation, *missing]:
         return found(in_evaluation[0])
     flips = (outlier.difference for outlier in outliers if not outlier.is_faint)
