@@ -99,7 +99,7 @@ class ProbedRun:
                         output=self.folder / OUTPUT_FILE,
                         tree=launch.tree,
                         repository=options.repository,
-                        view=launch.view and launch.view.table(),
+                        view=launch.view.table() if launch.view else None,
                     )
                 argv = launch.view.around(argv) if launch.view else argv
                 self._process = self._process or Process(argv, env=env, cwd=start, output=output)

@@ -137,7 +137,7 @@ def warm_up(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
     key = input_key(python, chosen)
     if key in _servers and _servers[key].is_stale:
         _servers.pop(key).close()
-    _servers[key] = _servers.pop(key, None) or _ForkServer(python, chosen)
+    _servers[key] = _servers.pop(key) if key in _servers else _ForkServer(python, chosen)
     while len(_servers) > _MOST_SERVERS:
         _servers.pop(next(iter(_servers))).close()
     return _servers[key]

@@ -237,4 +237,4 @@ def _watch_python(draws: Draws) -> None:
 
     for name, replacement in replacements.items():
         setattr(random.Random, name, watched(name, replacement))
-        setattr(random, name, getattr(random._inst, name))  # type: ignore[attr-defined]
+        setattr(random, name, getattr(random._inst, name))

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import binom
 
 from rlharness_core.checking.lines.changes import find_changes
-from rlharness_core.checking.replay import distances, flips
+from rlharness_core.checking.replay import blocks, distances, flips
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.tolerances import HyperparameterError
@@ -50,7 +50,7 @@ def test_a_large_component_does_not_hide_a_small_one():
 
 def test_bfloat16_is_read_exactly():
     values = torch.tensor([[1.5, -0.25], [3.0, 0.0]], dtype=torch.bfloat16).T
-    assert distances.unpack(tensors.pack(values)).tolist() == [1.5, 3.0, -0.25, 0.0]
+    assert blocks.unpack(tensors.pack(values)).tolist() == [1.5, 3.0, -0.25, 0.0]
 
 
 @pytest.mark.parametrize(("suspects", "jitters"), [(1, 1), (3, 1), (120, 1), (120, 2), (400, 1)])

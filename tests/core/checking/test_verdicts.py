@@ -157,7 +157,7 @@ def test_an_unseeded_evaluation_on_both_sides_is_left_out(toy):
     assert "not_compared" in codes(result)
 
 
-def test_autocast_is_judged_in_float32_and_half_weights_are_inconclusive(toy):
+def test_autocast_is_judged_in_float32_and_so_are_half_weights(toy):
     toy.edit(
         "batch = torch.stack(states)[rows]",
         "batch = torch.stack(states)[rows]\n"
@@ -179,8 +179,8 @@ optimizer.step()
     (toy.folder / "train.py").write_text(script)
     toy.commit().edit("weight**2", "weight / 7 * weight * 7", "train.py")
     result = toy.check()
-    assert (result.verdict, result.passed) == ("inconclusive", False)
-    assert "bfloat16" in result.summary
+    assert (result.verdict, result.passed) == ("rounding", True)
+    assert "bfloat16" in result.warnings[0].message
     assert result.first_divergence.parameter == "weight"
 
 
@@ -229,5 +229,5 @@ def test_faults_that_both_sides_share_are_warnings(toy):
         "-0.01 at optimizer step 11, and negative on 4 of 14" in messages["negative_learning_rate"]
     )
     assert "zero for 10 updates from optimizer step 1" in messages["zero_learning_rate"]
-    assert "spare.weight, spare.bias" in messages["no_gradient"]
+    assert "spare.weight and spare.bias" in messages["no_gradient"]
     assert "critic.0.bias" in messages["non_finite"]

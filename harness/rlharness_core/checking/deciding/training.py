@@ -74,7 +74,7 @@ def compare_with_draws(
         if only_draws
         else comparison.by_replay(comparison.first_difference)
     )
-    return training, replayed and replayed.draws
+    return training, replayed.draws if replayed else None
 
 
 @dataclass(frozen=True)
@@ -110,12 +110,10 @@ class _Comparison:
         coarse = coarse_arithmetic(self.base) | coarse_arithmetic(self.head)
         if self.draws != "own" or not (first.conclusive or coarse):
             return self.by_replay(first)
+        if not first.conclusive:
+            return self._in_float32(first, " and ".join(sorted(coarse)))
         repeats = () if self.against_itself else self._repeats(first, "base", "head")
-        if repeats and (training := self._unless_repeatable(*repeats)):
-            return training
-        if first.conclusive:
-            return self._changed(first, self.head)
-        return self._in_float32(first, " and ".join(sorted(coarse)))
+        return (repeats and self._unless_repeatable(*repeats)) or self._changed(first, self.head)
 
     @property
     def _noise_floor(self) -> float | None:
