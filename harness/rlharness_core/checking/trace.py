@@ -116,7 +116,7 @@ class Trace:
     written: set[str] = field(default_factory=set)
     listed: set[str] = field(default_factory=set)
     """Paths are relative inside the checkout, and absolute outside of it."""
-    lines: dict[tuple[str, int], int] = field(default_factory=dict)
+    lines: dict[tuple[str, int | str], int] = field(default_factory=dict)
     """The time at which each traced line first ran."""
     generators: dict[str, int] = field(default_factory=dict)
     coarse_arithmetic: set[str] = field(default_factory=set)

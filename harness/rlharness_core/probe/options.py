@@ -33,8 +33,8 @@ class Tracing:
 
     budget: int | None = None
     """Stop the process when a parameter is about to get more updates than this."""
-    lines: dict[str, list[int]] = field(default_factory=dict)
-    """By path inside the tree, the lines whose first execution is recorded."""
+    lines: dict[str, list[int | str]] = field(default_factory=dict)
+    """By path inside the tree, the `lines.Mark`s whose first occurrence is recorded."""
     max_episode_steps: int | None = None
     in_float32: bool = False
     by_slot: bool = False

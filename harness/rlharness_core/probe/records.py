@@ -73,7 +73,7 @@ class Crashed(NamedTuple):
 @_kind("line")
 class RanLine(NamedTuple):
     path: str
-    line: int
+    line: int | str
 
 
 @_kind("autocast")

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from rlharness_core.checking.lines.changes import Changes, Witnesses
+from rlharness_core.checking.lines.changes import Changes, FileChange, Witnesses
 from rlharness_core.checking.result import FileLines
 from rlharness_core.checking.trace import Trace
+
+_OTHER_FOLDERS = {"test", "tests", "doc", "docs", "example", "examples", "tutorials"}
+_TEST_FILES = ("test_*.py", "*_test.py", "tests.py", "conftest.py")
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,20 @@ class Coverage:
             n for n, seen in lines.items() if min(self._first_ran(side, path, seen)) == math.inf
         ]
 
+    def _is_beside_the_run(self, change: FileChange) -> bool:
+        """Whether this is a test, a page of the docs or an example that no run loaded."""
+        path = PurePosixPath(change.path)
+        named = _OTHER_FOLDERS.intersection(path.parent.parts) or any(map(path.match, _TEST_FILES))
+        ran = any(
+            change.base_path in base.ran or change.path in head.ran for base, head in self.runs
+        )
+        return bool(named) and not ran
+
     def unexercised(self) -> tuple[FileLines, ...]:
         return _file_lines(
             (c.path, self._never(1, c.path, c.lines) + self._never(0, c.base_path, c.removals))
             for c in self.changes.code
+            if not self._is_beside_the_run(c)
         )
 
     def never_true(self) -> tuple[FileLines, ...]:

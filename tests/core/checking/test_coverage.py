@@ -1,0 +1,112 @@
+"""Which changed lines count as exercised. The probe runs these programs, which need no torch."""
+
+import os
+import sys
+import time
+
+import pytest
+
+from rlharness_core.checking.lines.changes import find_changes
+from rlharness_core.checking.lines.coverage import Coverage
+from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.sides import prepare_sides
+from rlharness_core.checking.trace import read_trace
+from rlharness_core.launching.probed_run import Launch, ProbedRun
+from rlharness_core.probe.options import ProbeOptions, Tracing
+from tests.core.checking.toy import Repository
+
+PYTHON = os.environ.get("RLHARNESS_TEST_PYTHON", sys.executable)
+"""Tracing works in another way from Python 3.12 on; the variable names such an interpreter."""
+
+
+def unexercised(tmp_path, files, old, new, file="main.py"):
+    project = Repository(tmp_path / "project", files)
+    project.edit(old, new, file)
+    request = CheckRequest(project.folder, command=("true",))
+    sides = prepare_sides(request, None, project.folder, tmp_path)
+    changes = find_changes(*sides)
+    traces = []
+    for side, marks in zip(sides, (changes.base_lines(), changes.head_lines()), strict=True):
+        folder = tmp_path / f"{side.label}-trace"
+        launch = Launch([PYTHON, "main.py"], side.tree, tmp_path / "out", ".", side.source_roots)
+        run = ProbedRun(launch, ProbeOptions(str(folder), Tracing(lines=marks)))
+        while not run.finished(120):
+            time.sleep(0.01)
+        assert run.problem is None, run.output()
+        traces.append(read_trace(folder))
+    return [str(lines) for lines in Coverage(changes, [tuple(traces)]).unexercised()]
+
+
+GUARDED = """\
+def scale(values):
+    for _ in range(2):
+        if (len(values) > 1
+                and values):
+            values = [value / 2 for value in values]
+    return values
+scale([1, 2])
+"""
+GUARD = "if (len(values) > 1\n                and values):\n            "
+
+
+@pytest.mark.parametrize(("call", "expected"), [("", ["main.py:3"]), ("scale([1])", [])])
+def test_a_removed_guard_counts_once_it_kept_its_body_from_running(tmp_path, call, expected):
+    assert unexercised(tmp_path, {"main.py": GUARDED + call}, GUARD, "") == expected
+
+
+@pytest.mark.parametrize(("value", "expected"), [(1, ["main.py:2"]), (-1, [])])
+def test_a_removed_early_return_beside_an_edit_counts_once_it_fired(tmp_path, value, expected):
+    source = (
+        f"def f(x):\n    if x < 0:\n        return 0\n    y = x + x\n    return y\nf(2)\nf({value})"
+    )
+    old = "if x < 0:\n        return 0\n    y = x + x"
+    assert unexercised(tmp_path, {"main.py": source}, old, "y = 2 * x") == expected
+
+
+@pytest.mark.parametrize("signature", ["x, rate=0.5", "x, *, rate=0.5"])
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [("", ["main.py:3"]), ("f(1, rate=2)", ["main.py:3"]), ("f(1, rate=2); f(1)", [])],
+)
+def test_a_default_counts_once_a_call_leaves_it(tmp_path, signature, call, expected):
+    source = f"import functools\n@functools.cache\ndef f({signature}):\n    return x * rate\n{call}"
+    assert unexercised(tmp_path, {"main.py": source}, "0.5", "0.7") == expected
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"), [("", ["main.py:2"]), ("f()", []), ("import other", [])]
+)
+def test_a_constant_counts_once_it_is_read(tmp_path, call, expected):
+    files = {"main.py": f"class Config:\n    rate = 0.5\ndef f():\n    return Config.rate\n{call}"}
+    if "other" in call:
+        files["other.py"] = "import __main__\n__main__.Config.rate\n"
+    assert unexercised(tmp_path, files, "0.5", "0.7") == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "main", "expected"),
+    [
+        ("tests/helper.py", "", []),
+        ("agent_test.py", "", []),
+        ("examples/demo.py", "", []),
+        ("examples/demo.py", "import examples.demo", ["examples/demo.py:2"]),
+        ("agent.py", "", ["agent.py:2"]),
+    ],
+)
+def test_tests_and_examples_count_only_if_the_run_loads_them(tmp_path, file, main, expected):
+    files = {"main.py": main, file: "def f():\n    return 1\n"}
+    assert unexercised(tmp_path, files, "1", "2", file) == expected
+
+
+def test_lines_after_the_import_of_a_library_and_in_threads_are_seen(tmp_path):
+    source = (
+        "import concurrent.futures as c\ndef f():\n    return 1\nc.ThreadPoolExecutor().submit(f)"
+    )
+    assert unexercised(tmp_path, {"main.py": source}, "return 1", "return 2") == []
+
+
+def test_compiled_lines_count_unless_their_branch_is_not_taken(tmp_path):
+    body = "    if flag:\n        x = x * 2\n    return x * 2\n"
+    source = f"import torch\n@torch.compile(backend='eager')\ndef f(x, flag):\n{body}"
+    files = {"main.py": f"{source}f(torch.ones(1), False)"}
+    assert unexercised(tmp_path, files, body, body.replace("2", "3")) == ["main.py:5"]
