@@ -14,7 +14,7 @@ class StaleCaseError(Exception):
     """The code that a case edits has changed."""
 
 
-def _git(repository: Path, *words: str) -> None:
+def git(repository: Path, *words: str) -> None:
     settings = ("user.name=corpus", "user.email=corpus@example.invalid", "commit.gpgsign=false")
     options = [word for setting in settings for word in ("-c", setting)]
     subprocess.run(["git", *options, *words], cwd=repository, check=True, capture_output=True)
@@ -34,9 +34,9 @@ def repository_for(subject: Subject, parent: Path) -> Path:
     for experiment in PROGRAMS.glob("*.toml"):
         shutil.copy(experiment, repository)
     (repository / ".gitignore").write_text("__pycache__/\n")
-    _git(repository, "init")
-    _git(repository, "add", "--all")
-    _git(repository, "commit", "--no-verify", "--message", "Base")
+    git(repository, "init")
+    git(repository, "add", "--all")
+    git(repository, "commit", "--no-verify", "--message", "Base")
     return repository
 
 
@@ -59,5 +59,5 @@ def edited(case: Case, repository: Path) -> Iterator[None]:
             (package / old).rename(package / new)
         yield
     finally:
-        _git(repository, "checkout", "--", ".")
-        _git(repository, "clean", "--force", "-d")
+        git(repository, "checkout", "--", ".")
+        git(repository, "clean", "--force", "-d")

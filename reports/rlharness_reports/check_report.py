@@ -1,8 +1,17 @@
 """The report of a check. One with nothing to plot imports neither Matplotlib nor pandas."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from rlharness_core.checking.result import CheckResult, Divergence, FileLines, Replay, SideInfo
+from rlharness_core.checking.causes.text import confirmation, rest_sentence
+from rlharness_core.checking.result import (
+    Cause,
+    CheckResult,
+    Divergence,
+    FileLines,
+    Replay,
+    SideInfo,
+)
 from rlharness_core.records.text import count, scientific
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.numbers import Number, numbers_table
@@ -25,7 +34,7 @@ from rlharness_reports.wording import prose, sentence
 
 
 def check_page(result: CheckResult) -> Page:
-    blocks, numbers = list(_alerts(result)), list(_numbers(result))
+    blocks, numbers = [*_causes(result), *_alerts(result)], list(_numbers(result))
     if result.comparison:
         from rlharness_reports.learning_section import learning_section
 
@@ -60,6 +69,27 @@ def _revision(side: SideInfo) -> tuple[Span, ...]:
     return (Mono(side.revision), " (", Mono(side.commit[:9]), ")")
 
 
+def _causes(result: CheckResult) -> Iterator[Block]:
+    confirmed = [cause for cause in result.causes if cause.confirmed]
+    suspects = [cause for cause in result.causes if not cause.confirmed]
+    if confirmed:
+        yield Heading(f"Cause{'s' if len(confirmed) > 1 else ''}, {confirmation(result)}")
+        yield from _diffs(confirmed)
+    if rest := rest_sentence(result):
+        yield Text(sentence(rest))
+    if suspects:
+        yield Heading("Possible causes, unconfirmed")
+        yield from _diffs(suspects)
+    if result.cause_search_limit:
+        yield Text(prose(sentence(result.cause_search_limit)))
+
+
+def _diffs(causes: Sequence[Cause]) -> Iterator[Block]:
+    for cause in causes:
+        yield Text((Mono(cause.place),) if cause.file else sentence(cause.place))
+        yield diff_block("The edit", cause.text)
+
+
 def _alerts(result: CheckResult) -> Iterator[Block]:
     if result.advice:
         yield Text(prose(result.advice))
@@ -74,7 +104,8 @@ def _alerts(result: CheckResult) -> Iterator[Block]:
 def _evidence(result: CheckResult) -> Iterator[Block]:
     if result.first_divergence:
         yield Heading("First difference")
-        yield _divergence(result.first_divergence)
+        found = result.first_divergence
+        yield _divergence(replace(found, changed_lines=()) if result.causes else found)
     if result.replay:
         yield Heading("Replay")
         yield from _replay(result.replay)

@@ -2,10 +2,12 @@ import csv
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from rlharness_core.checking.result import (
+    Cause,
     CheckWarning,
     Divergence,
     FileLines,
@@ -156,3 +158,19 @@ print(sorted({{"matplotlib", "numpy", "pandas"}} & set(sys.modules)))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=CHECKOUT)
     assert done.stdout.strip() == b"[]", done.stderr
     assert (tmp_path / "check.html").stat().st_size < 10_000
+
+
+def test_the_cause_comes_first_and_a_guess_is_called_one(tmp_path):
+    cause = Cause("ppo/returns.py", (31,), "- a * <b>\n+ a", confirmed=True)
+    causes = (cause, Cause(None, (), "+ lr=2", kind="setting"))
+    markdown = markdown_of(
+        replace(CHANGED, causes=causes, verdict_without_causes="changed"), tmp_path
+    )
+    in_order = [
+        "Cause, confirmed by undoing it\n\n`ppo/returns.py:31`\n\n```diff\n- a * <b>\n+ a\n```",
+        "With that line undone, the rest of the change still makes a difference.",
+        "Possible causes, unconfirmed\n\nA setting.",
+        "### First difference",
+    ]
+    places = [markdown.index(part) for part in in_order]
+    assert places == sorted(places)

@@ -69,6 +69,13 @@ def test_named_checks_and_the_fixture(tmp_path):
     assert "Traceback" not in done.stdout and "pytest_plugin.py" not in done.stdout
 
 
+def test_a_failure_shows_the_cause(tmp_path):
+    commit(tmp_path, {"pyproject.toml": NAMED, "train.py": SCRIPT})
+    (tmp_path / "train.py").write_text(SCRIPT.replace("0.1", "0.2"))
+    done = pytest_in(tmp_path, "--rlharness", "-k", "sgd")
+    assert "cause (confirmed by undoing it): train.py:4" in done.stdout, done.stdout
+
+
 @pytest.mark.parametrize(
     ("pyproject", "message"),
     [("", "found no check"), ("[tool.rlharness]\nchecks = 1", "write each named check as a table")],

@@ -82,7 +82,8 @@ def bisect(
     elif whole.verdict in _UNDECIDED:
         result = replace(result, summary=f"{bad} cannot be judged against {good}")
     else:
-        result = search.conclude(find_culprit(repository, first, last, search.judge), result)
+        culprit = find_culprit(repository, first, last, search.judge)
+        result = search.conclude(culprit, result, request.cause_seconds)
     return replace(result, steps=tuple(search.steps))
 
 
@@ -106,22 +107,28 @@ class _Search:
         self._results: dict[tuple[str, str], CheckResult] = {}
         self.steps: list[BisectStep] = []
 
-    def check(self, base: str, head: str) -> CheckResult:
+    def _run(self, base: str, head: str, cause_seconds: float) -> CheckResult:
         # Any range of commits has lines that training does not run.
         options = {**self._options, "base": base, "head": head, "require_exercised": False}
-        result = self._results[base, head] = check(self._experiment, **options)
+        return check(self._experiment, **{**options, "cause_seconds": cause_seconds})
+
+    def check(self, base: str, head: str, cause_seconds: float = 0) -> CheckResult:
+        """Only the check that is shown in the end is worth a search for causes."""
+        result = self._results[base, head] = self._run(base, head, cause_seconds)
         self._record(base, head, result.verdict, result.summary)
         return result
 
-    def judge(self, base: str, head: str) -> bool | None:
+    def judge(self, base: str, head: str, cause_seconds: float = 0) -> bool | None:
         try:
-            result = self.check(base, head)
+            result = self.check(base, head, cause_seconds)
         except UsageError as error:  # The options were valid for `bad`, so the commit is at fault.
             self._record(base, head, "error", str(error))
             return None
         return None if result.verdict in _UNDECIDED else result.passed
 
-    def conclude(self, culprit: Culprit, result: BisectResult) -> BisectResult:
+    def conclude(
+        self, culprit: Culprit, result: BisectResult, cause_seconds: float
+    ) -> BisectResult:
         failing = culprit.candidates[-1]
         evidence = self._results[culprit.base, failing]
         merged_by = self._commit(culprit.merged_by) if culprit.merged_by else None
@@ -135,8 +142,10 @@ class _Search:
             return replace(result, verdict="inconclusive", summary=summary, candidates=candidates)
         # Against its neighbour, the changed lines that the check names are this commit's alone.
         worth_it = culprit.last_passing != culprit.base and evidence.comparison is None
-        if worth_it and self.judge(culprit.last_passing, failing) is False:
+        if worth_it and self.judge(culprit.last_passing, failing, cause_seconds) is False:
             result = replace(result, check=self._results[culprit.last_passing, failing])
+        elif cause_seconds and evidence.verdict == "changed":
+            result = replace(result, check=self._run(culprit.base, failing, cause_seconds))
         first_bad = self._commit(failing)
         return replace(result, summary=f"the first bad commit is {first_bad}", first_bad=first_bad)
 

@@ -42,6 +42,7 @@ def execute(arguments: Namespace) -> Outcome:
         "merged_by": result.merged_by and asdict(result.merged_by),
         "candidates": list(map(asdict, result.candidates)),
         "first_divergence": check["first_divergence"],
+        "causes": check["causes"],
         "report": check["report"],
         "check": check,
         "steps": list(map(asdict, result.steps)),

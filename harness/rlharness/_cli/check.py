@@ -1,11 +1,15 @@
 """`rlharness check`."""
 
+import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import rlharness
 from rlharness._cli.shared import Outcome
 from rlharness_core.checking.request import DEFAULTS, FLAGS, LISTS, TABLES, TYPES
+from rlharness_core.checking.result import CheckResult
+from rlharness_core.records.progress import note
 from rlharness_core.records.verdicts import (
     EXIT_ERROR,
     EXIT_FAILED,
@@ -59,15 +63,26 @@ def check_options(arguments: Namespace) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value not in (None, [], {})}
 
 
+def annotate(results: Sequence[CheckResult]) -> None:
+    """In GitHub Actions, mark the causes in the diff. Its runner reads stderr as it does stdout."""
+    from rlharness_core.checking.causes.text import annotations
+
+    for result in results if os.environ.get("GITHUB_ACTIONS") == "true" else ():
+        for line in annotations(result):
+            note(line)
+
+
 def execute(arguments: Namespace) -> Outcome:
     from rlharness_core.checking.text import check_json, check_text
 
     options = check_options(arguments)
     if arguments.experiment is not None or arguments.command:
         result = rlharness.check(arguments.experiment, report=arguments.report, **options)
+        annotate([result])
         code = exit_code(result.verdict, result.passed)
         return Outcome(check_text(result), check_json(result), code)
     results = rlharness.check_all(report=arguments.report, **options)
+    annotate(results)
     gravity = (0, EXIT_INCONCLUSIVE, EXIT_FAILED, EXIT_ERROR)
     worst = max(
         results,

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.pairing import Pairing
 from rlharness_core.checking.result import CheckWarning, Observed
 from rlharness_core.checking.trace import Trace
 from rlharness_core.records.text import count, listed
+from rlharness_core.sources.packages import installed_packages
 
 STUCK_UPDATES = 10
 """A rate of zero for fewer updates than this is the first or last step of a schedule."""
@@ -110,3 +112,11 @@ def unpaired_environments(base: Trace, head: Trace, pairing: Pairing) -> Iterato
                 f"only the {side} takes {count(steps, 'step')} in further environments; "
                 "the updates are as they were",
             )
+
+
+def used_packages(trace: Trace) -> dict[str, str]:
+    """The versions of Python and of the installed packages that ran."""
+    folders = {part.replace("_", "-").lower() for path in trace.ran for part in Path(path).parts}
+    installed = installed_packages(trace.import_path)
+    used = {name: version for name, version in installed.items() if name in folders}
+    return {"python": trace.python_version, **used}

@@ -70,6 +70,8 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
         check_name(request.name)
     for key, flag in FLAGS.items():
         value = getattr(request, key)
+        if key == "cause_seconds" and value == 0:
+            continue
         if flag.metavar in ("N", "SECONDS") and value is not None and not value > 0:
             raise UsageError(f"--{flag.name} must be more than 0, not {value}")
     many_seeds = len(request.seeds or ()) > 1 and request.require != "no-worse"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rlharness_core.checking import diagnostics, scope
 from rlharness_core.checking.cache import TraceCache
+from rlharness_core.checking.causes.explaining import explain
 from rlharness_core.checking.deciding.finding import Finding
 from rlharness_core.checking.deciding.safeguards import gap
 from rlharness_core.checking.deciding.seed import decide
@@ -42,7 +43,6 @@ from rlharness_core.records.text import listed
 from rlharness_core.records.verdicts import PASSING
 from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.git import repository_root
-from rlharness_core.sources.packages import installed_packages
 from rlharness_core.sources.project import state_dir
 
 if TYPE_CHECKING:
@@ -120,6 +120,9 @@ def _seed_finding(setup: CheckSetup, seed: int, cache: TraceCache | None) -> Fin
     finding = _with_shared_files(setup, gatherer.traces, finding)
     if finding.verdict != "inconclusive":
         gatherer.keep_in_cache()
+    is_intended = setup.request.require == "no-worse" and finding.seeds_may_settle
+    if finding.verdict == "changed" and setup.request.cause_seconds and not is_intended:
+        finding = replace(finding, explanation=explain(setup, gatherer, conditions, finding))
     return finding
 
 
@@ -221,6 +224,9 @@ def _compare_computation(setup: CheckSetup, result: CheckResult) -> tuple[CheckR
         warnings=tuple(warnings),
         observed=seen,
         output=finding.output,
+        causes=finding.explanation.causes,
+        verdict_without_causes=finding.explanation.rest,
+        cause_search_limit=finding.explanation.limit,
         differences=tuple(dict.fromkeys(kind for each in findings for kind in each.differences)),
         allowed=tuple(dict.fromkeys(rule for each in findings for rule in each.allowed)),
         compared=tuple(scope.compared(findings, seen)) if passes else (),
@@ -252,15 +258,7 @@ def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iter
 
 def _side_info(info: SideInfo, side: Side, plans: Plans, trace: Trace) -> SideInfo:
     settings = plans[side.label]["settings"] if plans else {"command": " ".join(side.command)}
-    return replace(info, settings=settings, packages=_packages(trace))
-
-
-def _packages(trace: Trace) -> dict[str, str]:
-    """The versions of Python and of the installed packages that ran."""
-    folders = {part.replace("_", "-").lower() for path in trace.ran for part in Path(path).parts}
-    installed = installed_packages(trace.import_path)
-    used = {name: version for name, version in installed.items() if name in folders}
-    return {"python": trace.python_version, **used}
+    return replace(info, settings=settings, packages=diagnostics.used_packages(trace))
 
 
 def _compare_learning(setup: CheckSetup, store: "Store | None", result: CheckResult) -> CheckResult:

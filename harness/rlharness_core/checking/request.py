@@ -73,6 +73,9 @@ class CheckRequest:
     timeout_seconds: float = _option(
         120.0, "a side that takes no step for this long has hung (120)", "SECONDS", "timeout"
     )
+    cause_seconds: float = _option(
+        120.0, "how long to search for the cause of a change; 0 for not at all (120)", "SECONDS"
+    )
     cache: bool = _option(True, "run the base anew", opposite="no-cache")
     envs: tuple[str, ...] = _option((), "an environment to judge on; repeat for more", "ID", "env")
     metric: str | None = _option(None, "under no-worse: what to judge (episode_return)", "NAME")

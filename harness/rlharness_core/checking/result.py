@@ -47,6 +47,37 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """An edit that makes a difference, or that may."""
+
+    file: str | None
+    """None for a setting, a command or packages."""
+    lines: tuple[int, ...]
+    """As in the head. For code that was removed, the line that follows the gap."""
+    text: str
+    """The base's lines after `- `, and the head's after `+ `."""
+    confirmed: bool = False
+    """Whether undoing it was run, and removed the difference."""
+    kind: str = "code"
+    """`code`, `file` (one that is not Python), `setting`, `command` or `packages`."""
+
+    @property
+    def place(self) -> str:
+        if self.file is None:
+            return {"setting": "a setting", "command": "the command"}.get(self.kind, "the packages")
+        return str(FileLines(self.file, self.lines)) if self.lines else self.file
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What the search for causes found. `CheckResult` says what each part means."""
+
+    causes: tuple[Cause, ...] = ()
+    rest: Verdict | None = None
+    limit: str = ""
+
+
+@dataclass(frozen=True)
 class CheckWarning:
     code: str
     message: str
@@ -124,3 +155,9 @@ class CheckResult:
     compared: tuple[str, ...] = ()
     not_compared: tuple[str, ...] = ()
     """For a pass, what it covers and what it does not, in words."""
+    causes: tuple[Cause, ...] = ()
+    """For `changed`: the edits that cause it, likeliest first."""
+    verdict_without_causes: Verdict | None = None
+    """Of the change with its confirmed causes undone, if anything is left of it."""
+    cause_search_limit: str = ""
+    """Why the search for causes ended before it was done."""

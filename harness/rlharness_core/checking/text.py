@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from rlharness_core.checking.causes.text import cause_lines
 from rlharness_core.checking.result import CheckResult, FileLines
 from rlharness_core.records.text import count, listed, printable
 
@@ -20,10 +21,11 @@ def check_text(result: CheckResult) -> str:
         lines.append(divergence.detail)
         if divergence.same_until:
             lines.append(f"same until then: {divergence.same_until}")
-        if divergence.changed_lines:
+        if divergence.changed_lines and not result.causes:
             lines.append(f"changed lines that ran before it: {_listed(divergence.changed_lines)}")
     elif divergence:
         lines.append(f"first bit that differs: {divergence.signal} at {divergence.where}")
+    lines += cause_lines(result)
     if result.replay and result.replay.explained_steps:
         steps = count(len(result.replay.explained_steps), "step")
         lines.append(
@@ -64,6 +66,9 @@ def check_json(result: CheckResult) -> dict[str, Any]:
         "format": RESULT_FORMAT,
         **{key: list(getattr(result, key)) for key in lists},
         "first_divergence": result.first_divergence and asdict(result.first_divergence),
+        "causes": [{**asdict(cause), "lines": list(cause.lines)} for cause in result.causes],
+        "verdict_without_causes": result.verdict_without_causes,
+        "cause_search_limit": result.cause_search_limit,
         "unexercised": [{"file": p.file, "lines": list(p.lines)} for p in result.unexercised],
         "warnings": [asdict(warning) for warning in result.warnings],
         "observed": asdict(result.observed),

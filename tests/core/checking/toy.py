@@ -137,10 +137,10 @@ class Repository:
         return next(number for number, line in enumerate(lines, 1) if text in line)
 
     def check(self, env="CartPole-v1", updates=6, experiment=None, **options):
-        """The whole check but for its record and report."""
+        """The check without its record, its report and, unless asked, the search for causes."""
         if experiment is None:
             options.setdefault("command", [sys.executable, "train.py", env, "{seed}", updates])
-        request = build_request(experiment, {"folder": self.folder, **options})
+        request = build_request(experiment, {"folder": self.folder, "cause_seconds": 0, **options})
         return run_check(request, lambda: None)
 
 

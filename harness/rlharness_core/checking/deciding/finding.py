@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.allowing import Allowed
 from rlharness_core.checking.outputs.comparing import OutputComparison
-from rlharness_core.checking.result import CheckWarning, Divergence, Replay
+from rlharness_core.checking.result import CheckWarning, Divergence, Explanation, Replay
 from rlharness_core.checking.trace import Trace
 from rlharness_core.probe.signals import Kind
 from rlharness_core.records.verdicts import PASSING, Verdict
@@ -50,6 +50,7 @@ class Finding:
     outputs: OutputComparison | None = None
     output: str = ""
     """The end of what a side that failed printed."""
+    explanation: Explanation = Explanation()  # noqa: RUF009
 
     @property
     def passes(self) -> bool:

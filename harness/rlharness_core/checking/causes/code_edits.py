@@ -1,0 +1,275 @@
+"""Prune a change of Python files to the edits that can matter, each of which runs when undone."""
+
+import ast
+import copy
+import textwrap
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+
+from rlharness_core.checking.causes.edits import Edit
+from rlharness_core.checking.causes.hunks import Hunk, hunks_of, imports
+from rlharness_core.checking.causes.ranking import suspicion_of
+from rlharness_core.checking.causes.scopes import (
+    Scope,
+    elected,
+    pair_scopes,
+    rename_base,
+    rename_variables,
+    scopes_of,
+    variables,
+    votes,
+)
+from rlharness_core.checking.causes.syntax import (
+    Definition,
+    Import,
+    Patch,
+    assigned_attributes,
+    bound_names,
+    differing,
+    differing_lines,
+    identifiers,
+    is_inert,
+    meaning,
+    patched,
+    similarity,
+    texts,
+    tokens,
+    walk,
+)
+from rlharness_core.checking.result import Cause
+
+_SIMILARITY_OF_AN_EXTRACTED_STATEMENT = 0.6
+_SIMPLE = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return
+
+
+class CodeChange:
+    """Both sides' versions of some Python files, by path. `moved` maps a base's path to the head's.
+
+    Comments, annotations, formatting, consistent renames and moved definitions are no edits. Nor
+    are new helpers and removed ones: they come and go with the edits that use them.
+    """
+
+    def __init__(
+        self, base: Mapping[str, bytes], head: Mapping[str, bytes], moved: Mapping[str, str]
+    ) -> None:
+        self._sources = (base, head)
+        self._base, self._head = (
+            [scope for file, source in side.items() for scope in scopes_of(file, source)]
+            for side in (base, head)
+        )
+        pair_scopes(self._base, self._head, moved)
+        rename_base(self._base, self._head)
+        before, after = (
+            identifiers(tokens(scope.node for scope in side if scope.parent is None))
+            for side in (self._base, self._head)
+        )
+        self._gone, self._come = before - after, after - before
+        self._removed: dict[str, list[Hunk]] = {}
+        """By name, the definitions that a restored statement may need again."""
+        self._added: dict[str, list[Hunk]] = {}
+        """By name, the new code that an undone statement no longer reaches."""
+        self._extracted: set[ast.AST] = set()
+        hunks = [h for old in self._base if old.partner for h in hunks_of(old, old.partner)]
+        hunks = self._set_helpers_aside([*hunks, *self._unpaired_definitions()])
+        hunks += self._edits_of_extracted_statements(hunks)
+        self.edits = [self._edit(group) for group in _groups(hunks)]
+
+    def undone(self, patches: Sequence[Patch]) -> dict[str, bytes]:
+        """The head's files that these patches alter, by path."""
+        files = {}
+        for scope in self._head:
+            own = [patch for patch in patches if patch.file == scope.file]
+            if own and isinstance(scope.node, ast.Module):
+                first = self._sources[1][scope.file].partition(b"\n")[0]
+                shebang = first + b"\n" if first.startswith(b"#!") else b""
+                files[scope.file] = shebang + patched(scope.node, own).encode()
+        return files
+
+    def _unpaired_definitions(self) -> Iterator[Hunk]:
+        for old in self._base:
+            if old.parent and not old.partner and (owner := old.parent.partner):
+                at = len(owner.node.body) if owner.parent else _after_imports(owner)
+                patch = Patch(owner.file, owner.node, "body", [old.node], (at, at))
+                line = getattr(owner.node, "lineno", 1)
+                yield Hunk(owner, old.file, [old.node], [], line, [patch])
+        for new in self._head:
+            if new.parent and not new.partner and isinstance(new.node, Definition):
+                at = new.parent.node.body.index(new.node)
+                patch = Patch(new.file, new.parent.node, "body", [], (at, at + 1))
+                hunk = Hunk(new.parent, new.file, [], [new.node], new.node.lineno, [patch])
+                if new.parent.partner and new.parent.parent:  # It may override a method.
+                    yield hunk
+                elif new.parent.parent is None:
+                    self._added.setdefault(new.name, []).append(hunk)
+
+    def _set_helpers_aside(self, hunks: Sequence[Hunk]) -> list[Hunk]:
+        """Leave out what only defines a name that one side has and that other code uses."""
+        used = {hunk: identifiers(tokens([*hunk.old, *hunk.new])) for hunk in hunks}
+        kept = []
+        for hunk in hunks:
+            one_sided, aside = (
+                (self._come, self._added) if hunk.new else (self._gone, self._removed)
+            )
+            names = set() if hunk.old and hunk.new else _shared_definitions(hunk) & one_sided
+            names = {n for n in names if any(n in used[h] for h in hunks if h is not hunk)}
+            for name in names:
+                aside.setdefault(name, []).append(hunk)
+            if not names:
+                kept.append(hunk)
+        return kept
+
+    def _edits_of_extracted_statements(self, hunks: Sequence[Hunk]) -> list[Hunk]:
+        """Statements that moved into a new function, and were edited on the way."""
+        removed = [(n, h.base_file) for h in hunks for n in walk(h.old) if isinstance(n, _SIMPLE)]
+        removed_tokens = {node: tokens([node]) for node, _ in removed}
+        helpers = [s for s in self._head if s.is_function and not s.partner] if removed else []
+        found = []
+        for scope in (scope for scope in helpers if scope.name in self._added):
+            known = bound_names([scope.node])
+            for owner, name, at, node in _simple_statements(scope.node):
+                own = tokens([node])
+                old, file = max(removed, key=lambda r: similarity(removed_tokens[r[0]], own))
+                restored = _in_place_of(node, old, known)
+                if meaning(restored) == meaning(node):
+                    self._extracted.add(node)
+                elif similarity(tokens([restored]), own) >= _SIMILARITY_OF_AN_EXTRACTED_STATEMENT:
+                    patch = Patch(scope.file, owner, name, [restored], (at, at + 1))
+                    found.append(Hunk(scope, file, [restored], [node], node.lineno, [patch]))
+        return found
+
+    def _edit(self, group: Sequence[Hunk]) -> Edit:
+        scope, file = group[0].scope, group[0].scope.file
+        old, new = ([n for h in group for n in getattr(h, side)] for side in ("old", "new"))
+        lines: set[int] = set()
+        removed: set[int] = set()
+        for hunk in group:
+            before, after = tokens(hunk.old), tokens(hunk.new)
+            lines |= differing_lines(before, after)
+            removed |= differing_lines(after, before)
+        elsewhere = []
+        for helper in _reached(self._added, new, but=old):
+            inner = (n for n in walk(helper.new) if isinstance(n, _SIMPLE) and not is_inert(n))
+            novel = {n.lineno for n in inner if n not in self._extracted}
+            if helper.scope.file == file:
+                lines |= novel
+            elif novel:
+                text = self._diff("+", 1, helper.scope.file, novel)
+                elsewhere.append(Cause(helper.scope.file, tuple(sorted(novel)), "\n".join(text)))
+        diff = self._diff("-", 0, group[0].base_file, removed) + self._diff("+", 1, file, lines)
+        node = scope.node
+        return Edit(
+            Cause(file, tuple(sorted(lines or {group[0].line})), "\n".join(diff)),
+            suspicion_of(old, new),
+            (*(patch for hunk in group for patch in hunk.patches), *self._needed(scope, old)),
+            pattern=tuple(map(texts, differing(tokens(old), tokens(new)))),
+            lines=frozenset(_lines(new)),
+            scope_lines=range(0)
+            if isinstance(node, ast.Module) or not scope.is_function
+            else range(node.body[0].lineno, (node.end_lineno or 0) + 1),
+            base_lines=frozenset((group[0].base_file, line) for line in _lines(old)),
+            bypasses=tuple(elsewhere),
+        )
+
+    def _needed(self, scope: Scope, old: Sequence[ast.AST]) -> Iterator[Patch]:
+        """Bring back the definitions and imports that restored code uses and the head lacks."""
+        helpers = list(_reached(self._removed, old))
+        yield from (patch for helper in helpers for patch in helper.patches)
+        for user, code in ((scope, old), *((helper.scope, helper.old) for helper in helpers)):
+            module, base = user.module, user.partner and user.partner.module
+            lacking = variables(tokens(code)) - imports(module).keys()
+            lacking -= {node.name for node in module.node.body if isinstance(node, Definition)}
+            at = _after_imports(module)
+            for name, (statement, _) in imports(base).items() if base else ():
+                if name in lacking:
+                    yield Patch(module.file, module.node, "body", [statement], (at, at))
+
+    def _diff(self, sign: str, side: int, file: str, numbers: Iterable[int]) -> list[str]:
+        if not (numbers := sorted(numbers)):
+            return []
+        source = self._sources[side][file].splitlines()
+        text = b"\n".join(source[number - 1] for number in numbers).decode(errors="replace")
+        return [f"{sign} {line}" for line in textwrap.dedent(text).split("\n")]
+
+
+def _lines(nodes: Iterable[ast.AST]) -> Iterator[int]:
+    for node in walk(nodes):
+        if first := getattr(node, "lineno", 0):
+            yield from (first, getattr(node, "end_lineno", None) or first)
+
+
+def _after_imports(module: Scope) -> int:
+    body = module.node.body
+    others = (at for at, n in enumerate(body) if not isinstance(n, Import) and not is_inert(n))
+    return next(others, len(body))
+
+
+def _shared_definitions(hunk: Hunk) -> set[str]:
+    """The names that a hunk defines for other scopes."""
+    nodes = [*hunk.old, *hunk.new]
+    if definitions := {node.name for node in nodes if isinstance(node, Definition)}:
+        return set() if hunk.scope.is_function else definitions
+    if not all(isinstance(node, ast.Assign | ast.AnnAssign) for node in nodes):
+        return set()
+    return assigned_attributes(nodes) | (set() if hunk.scope.is_function else bound_names(nodes))
+
+
+def _reached(
+    helpers: Mapping[str, list[Hunk]], code: Sequence[ast.AST], but: Sequence[ast.AST] = ()
+) -> list[Hunk]:
+    """The helpers that this code uses, directly or through each other."""
+    names = sorted(identifiers(tokens(code)) - identifiers(tokens(but)))
+    found: list[Hunk] = []
+    for name in names:
+        for hunk in helpers.get(name, ()):
+            if hunk not in found:
+                found.append(hunk)
+                names += sorted(identifiers(tokens([*hunk.old, *hunk.new])))
+    return found
+
+
+def _simple_statements(function: ast.AST) -> Iterator[tuple[ast.AST, str, int, ast.stmt]]:
+    """Each with the node, the field and the position that hold it."""
+    for owner in ast.walk(function):
+        for name, value in ast.iter_fields(owner):
+            for at, node in enumerate(value if isinstance(value, list) else ()):
+                if isinstance(node, _SIMPLE) and not is_inert(node):
+                    yield owner, name, at, node
+
+
+def _in_place_of(new: ast.stmt, old: ast.AST, known: set[str]) -> ast.AST:
+    """A statement of the base as it would read in the function that holds `new`."""
+    restored = copy.deepcopy(old)
+    if isinstance(new, ast.Return) and isinstance(restored, ast.Assign):
+        restored = ast.copy_location(ast.Return(restored.value), restored)
+    unknown = variables(tokens([restored])) - known
+    rename_variables([restored], elected(votes([restored], [new]), unknown, known))
+    return restored
+
+
+def _groups(hunks: Sequence[Hunk]) -> list[list[Hunk]]:
+    """Join the hunks of a scope that make no sense apart."""
+    one_sided: dict[Scope, set[str]] = {}
+    for scope in {hunk.scope for hunk in hunks}:
+        before, after = (bound_names(s.statements()) for s in (scope.partner or scope, scope))
+        parameters = bound_names(scope.code()[:1])
+        one_sided[scope] = (before ^ after) - parameters
+    regrouped = {key for h in hunks if not (h.old and h.new) for key in _targets(h)}
+    groups: list[tuple[set[Hashable], list[Hunk]]] = []
+    for hunk in hunks:
+        nodes, scope = [*hunk.old, *hunk.new], hunk.scope
+        keys: set[Hashable] = {(scope, n) for n in variables(tokens(nodes)) & one_sided[scope]}
+        keys |= _targets(hunk) & regrouped
+        # A statement that was moved is removed in one place and added in another.
+        for own, side in ((hunk.old, "new"), (hunk.new, "old")):
+            others = {meaning(n) for h in hunks if h.scope is scope for n in getattr(h, side)}
+            keys |= {(scope, key) for key in map(meaning, own) if key in others and hunk.stretch}
+        joined = [group for group in groups if group[0] & keys]
+        groups = [group for group in groups if not group[0] & keys]
+        members = [member for _, others in joined for member in others]
+        groups.append((keys.union(*(group[0] for group in joined)), [*members, hunk]))
+    return [sorted(members, key=lambda hunk: hunk.line) for _, members in groups]
+
+
+def _targets(hunk: Hunk) -> set[Hashable]:
+    """What a hunk assigns to. `x = a + b` may have become `x = a` and `x += b`."""
+    nodes = [node for node in (*hunk.old, *hunk.new) if isinstance(node, _SIMPLE)]
+    return {(hunk.stretch, name) for name in bound_names(nodes) | assigned_attributes(nodes)}

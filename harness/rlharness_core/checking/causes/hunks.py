@@ -1,0 +1,198 @@
+"""The statements in which two versions of a scope differ, each with the patch that undoes it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rlharness_core.checking.causes.scopes import Scope
+from rlharness_core.checking.causes.syntax import (
+    BLOCKS,
+    Function,
+    Import,
+    Patch,
+    bound_by,
+    header,
+    is_inert,
+    matcher,
+    meaning,
+    similarity,
+    tokens,
+)
+
+_SIMILARITY_OF_AN_EDIT = 0.45
+
+
+@dataclass(eq=False)
+class Hunk:
+    """Code of the base, in the head's names, and the code that the head has in its place."""
+
+    scope: Scope
+    """In the head."""
+    base_file: str
+    old: list[ast.AST]
+    new: list[ast.AST]
+    line: int
+    """Where it is in the head."""
+    patches: list[Patch] = field(default_factory=list)
+    stretch: object = None
+    """Hunks with no unchanged statement between them share this."""
+
+
+def hunks_of(old: Scope, new: Scope) -> list[Hunk]:
+    differ = _Differ(new, old.file)
+    found = list(differ.header(old.node, new.node))
+    found += differ.block(new.node, "body", old.statements(), new.statements())
+    if new.parent is None:
+        before = imports(old)
+        for name, (statement, at) in imports(new).items():
+            if name in before and _source(before[name][0]) != _source(statement):
+                restored = before[name][0]
+                patch = Patch(new.file, new.node, "body", [restored], (at + 1, at + 1))
+                found.append(differ.hunk([restored], [statement], statement.lineno, patch))
+    return found
+
+
+def imports(module: Scope) -> dict[str, tuple[Import, int]]:
+    """By the name that it binds, an import of that name alone, and its position in the module."""
+    found: dict[str, tuple[Import, int]] = {}
+    for at, node in enumerate(module.node.body):
+        for alias in node.names if isinstance(node, Import) else ():
+            alone: Import = ast.Import([alias])
+            if isinstance(node, ast.ImportFrom):
+                alone = ast.ImportFrom(node.module, [alias], node.level)
+            found[bound_by(alias)] = (ast.copy_location(alone, alias), at)
+    return found
+
+
+def _source(statement: Import) -> tuple[str | None, str]:
+    (alias,) = statement.names
+    if isinstance(statement, ast.ImportFrom):
+        return statement.module, alias.name
+    return None, alias.name if alias.asname else bound_by(alias)
+
+
+@dataclass(frozen=True)
+class _Differ:
+    scope: Scope
+    base_file: str
+
+    def hunk(
+        self, old: Sequence[ast.AST], new: Sequence[ast.AST], line: int, *patches: Patch
+    ) -> Hunk:
+        return Hunk(self.scope, self.base_file, list(old), list(new), line, list(patches))
+
+    def header(self, old: ast.AST, new: ast.AST) -> Iterator[Hunk]:
+        """What differs outside of the blocks of a compound statement."""
+        file, line = self.scope.file, getattr(new, "lineno", 1)
+        names = [n for n in new._fields if n not in (*BLOCKS, "name", "returns", "type_ignores")]
+        if isinstance(old, Function) and isinstance(new, Function):
+            yield from self._parameters(old.args, new, line)
+            names = ["decorator_list"]
+        before, after = ([_as_node(getattr(node, n)) for n in names] for node in (old, new))
+        if meaning(*before) != meaning(*after):
+            patches = (Patch(file, new, name, getattr(old, name)) for name in names)
+            yield self.hunk(before, after, line, *patches)
+
+    def _parameters(self, old: ast.arguments, function: Function, line: int) -> Iterator[Hunk]:
+        """A parameter that the head adds stays where it can, since its callers may pass it."""
+        file, new = self.scope.file, function.args
+        before, after = _defaults(old), _defaults(new)
+        positional = [[p.arg for p in (*a.posonlyargs, *a.args)] for a in (old, new)]
+        in_order = positional[1][: len(positional[0])] == positional[0]
+        if not in_order or not before.keys() <= after.keys() | set(positional[1]):
+            yield self.hunk([old], [new], line, Patch(file, function, "args", old))
+            return
+        for name in (name for name in after if name in before):
+            (value, _, _), (current, holder, at) = before[name], after[name]
+            if value and current and meaning(value) != meaning(current):
+                patch = Patch(file, new, holder, [value], (at, at + 1))
+                yield self.hunk([value], [current], current.lineno, patch)
+
+    def block(
+        self, owner: ast.AST, name: str, old: Sequence[ast.stmt], new: Sequence[ast.stmt]
+    ) -> Iterator[Hunk]:
+        """`new` holds the statements that count among those of the owner's field `name`."""
+        whole = getattr(owner, name)
+        ends = [*(whole.index(node) for node in new), len(whole)]
+        olds, news = ([meaning(node) for node in side] for side in (old, new))
+        for tag, i, j, k, m in matcher(olds, news).get_opcodes():
+            if tag == "equal":
+                continue
+            stretch = object()
+            for (a, b), (c, d), is_pair in _aligned(old, new, (i, j), (k, m)):
+                if is_pair and _blocks(new[c]) and type(old[a]) is type(new[c]):
+                    yield from self._compound(old[a], new[c])
+                    continue
+                at = ends[c]
+                spans = [(position, position + 1) for position in ends[c:d]] or [(at, at)]
+                patches = [Patch(self.scope.file, owner, name, [], span) for span in spans[1:]]
+                patches.append(Patch(self.scope.file, owner, name, list(old[a:b]), spans[0]))
+                if c == d and at and isinstance(whole[at - 1], ast.Pass):
+                    line = whole[at - 1].lineno
+                elif at < len(whole):
+                    line = whole[at].lineno
+                else:
+                    line = whole[-1].end_lineno if whole else getattr(owner, "end_lineno", 1)
+                hunk = self.hunk(old[a:b], new[c:d], line, *patches)
+                hunk.stretch = stretch
+                yield hunk
+
+    def _compound(self, old: ast.AST, new: ast.AST) -> Iterator[Hunk]:
+        yield from self.header(old, new)
+        for name in _blocks(new):
+            before, after = ([n for n in getattr(s, name) if not is_inert(n)] for s in (old, new))
+            yield from self.block(new, name, before, after)
+
+
+def _as_node(value: object) -> ast.AST:
+    if isinstance(value, ast.AST):
+        return value
+    return ast.Tuple(value if isinstance(value, list) else [], ast.Load())
+
+
+def _blocks(node: ast.AST) -> list[str]:
+    return [name for name in BLOCKS if isinstance(getattr(node, name, None), list)]
+
+
+def _defaults(arguments: ast.arguments) -> dict[str, tuple[ast.expr | None, str, int]]:
+    """By parameter, its default, and the field and position that hold it."""
+    positional = [*arguments.posonlyargs, *arguments.args]
+    positional = positional[len(positional) - len(arguments.defaults) :]
+    return {
+        parameter.arg: (getattr(arguments, holder)[at], holder, at)
+        for holder, parameters in (("defaults", positional), ("kw_defaults", arguments.kwonlyargs))
+        for at, parameter in enumerate(parameters)
+    }
+
+
+_Span = tuple[int, int]
+
+
+def _aligned(
+    old: Sequence[ast.stmt], new: Sequence[ast.stmt], before: _Span, after: _Span
+) -> Iterator[tuple[_Span, _Span, bool]]:
+    """Split a stretch into pairs of similar statements, and what is left between the pairs."""
+    olds = {a: tokens([old[a]]) for a in range(*before)}
+    news = {c: tokens([new[c]]) for c in range(*after)}
+    scores = {}
+    for a in olds:
+        for c in news:
+            if not _blocks(old[a]) and not _blocks(new[c]):
+                scores[a, c] = similarity(olds[a], news[c])
+            elif type(old[a]) is type(new[c]):
+                same_header = meaning(header(old[a])) == meaning(header(new[c]))
+                scores[a, c] = similarity(olds[a], news[c]) + 0.5 * same_header
+    pairs: list[_Span] = []
+    for a, c in sorted(scores, key=lambda pair: -scores[pair]):
+        if scores[a, c] >= _SIMILARITY_OF_AN_EDIT and all((a - x) * (c - y) > 0 for x, y in pairs):
+            pairs.append((a, c))
+    i, k = before[0], after[0]
+    for a, c in [*sorted(pairs), (before[1], after[1])]:
+        if i < a and k < c:
+            yield (i, a), (k, c), False
+        else:
+            yield from (((x, x + 1), (k, k), False) for x in range(i, a))
+            yield from (((i, i), (y, y + 1), False) for y in range(k, c))
+        if a < before[1]:
+            yield (a, a + 1), (c, c + 1), True
+        i, k = a + 1, c + 1
