@@ -8,11 +8,10 @@ from rlharness_core.checking.result import (
     Cause,
     CheckResult,
     Divergence,
-    FileLines,
     Replay,
     SideInfo,
 )
-from rlharness_core.records.text import count, scientific
+from rlharness_core.records.text import count, listed, scientific
 from rlharness_reports.differences import Sides, diff_block, differences, folded_shared
 from rlharness_reports.numbers import Number, numbers_table
 from rlharness_reports.page import (
@@ -93,12 +92,15 @@ def _diffs(causes: Sequence[Cause]) -> Iterator[Block]:
 def _alerts(result: CheckResult) -> Iterator[Block]:
     if result.advice:
         yield Text(prose(result.advice))
+    found = {"Differences": result.differences, "Allowed": result.allowed}
+    if facts := [(label, _listed(words)) for label, words in found.items() if words]:
+        yield Facts([*facts])
     if result.output:
         yield Heading("Output of the side that failed")
         yield Code(result.output)
-    if result.warnings:
+    if warnings := [w for w in result.warnings if w.message not in result.not_compared]:
         yield Heading("Warnings")
-        yield Bullets([(Mono(w.code), " ", *prose(w.message)) for w in result.warnings])
+        yield Bullets([(Mono(w.code), " ", *prose(w.message)) for w in warnings])
 
 
 def _evidence(result: CheckResult) -> Iterator[Block]:
@@ -120,13 +122,13 @@ def _divergence(found: Divergence) -> Facts:
         ("What", prose(found.detail)),
         ("Relative error", None if found.size is None else scientific(found.size)),
         ("Same until then", prose(found.same_until)),
-        ("Changed lines run by then", _places(found.changed_lines)),
+        ("Changed lines run by then", _listed(found.changed_lines)),
     ]
     return Facts([(label, value) for label, value in facts if value])
 
 
-def _places(places: Sequence[FileLines]) -> Inline:
-    return tuple(span for place in places for span in (", ", Mono(str(place))))[1:]
+def _listed(names: Sequence[object]) -> Inline:
+    return tuple(span for name in names for span in (", ", Mono(str(name))))[1:]
 
 
 def _replay(replay: Replay) -> Iterator[Block]:
@@ -151,13 +153,12 @@ def _coverage(result: CheckResult) -> Iterator[Block]:
     gaps: list[Inline] = [
         ("Changed lines that never ran: ", Mono(str(place))) for place in result.unexercised
     ]
-    if seen.env_steps and not seen.episode_ends:
-        gaps.append("No episode ended.")
-    elif seen.env_steps and not seen.time_limits:
-        gaps.append("No episode hit a time limit.")
-    if seen.cut_short and not result.comparison:
-        gaps.append("The run was stopped at the check's budget, so its later part was not seen.")
-    if seen.optimizer_steps or seen.env_steps:
+    left_out = result.not_compared if result.compared else _unseen(result)
+    gaps += [prose(sentence(part)) for part in left_out]
+    if result.compared:
+        yield Heading("What was tested")
+        yield Text(prose(f"The check compared {listed(result.compared, len(result.compared))}."))
+    elif seen.optimizer_steps or seen.env_steps:
         counts = [count(seen.optimizer_steps, "optimizer step")]
         counts += [count(seen.env_steps, "environment step")]
         if seen.env_steps:
@@ -168,6 +169,17 @@ def _coverage(result: CheckResult) -> Iterator[Block]:
     if gaps:
         yield Heading("What was not tested")
         yield Bullets(gaps)
+
+
+def _unseen(result: CheckResult) -> Iterator[str]:
+    """For a check that did not pass, which has no list of what it left out."""
+    seen = result.observed
+    if seen.env_steps and not seen.episode_ends:
+        yield "No episode ended."
+    elif seen.env_steps and not seen.time_limits:
+        yield "No episode hit a time limit."
+    if seen.cut_short and not result.comparison:
+        yield "The run was stopped at the check's budget, so its later part was not seen."
 
 
 def _changes(result: CheckResult) -> Iterator[Block]:

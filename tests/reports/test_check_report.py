@@ -174,3 +174,17 @@ def test_the_cause_comes_first_and_a_guess_is_called_one(tmp_path):
     ]
     places = [markdown.index(part) for part in in_order]
     assert places == sorted(places)
+
+
+def test_a_pass_says_once_what_it_compared_left_out_and_allowed(tmp_path):
+    result = check_result(
+        differences=("metrics",),
+        allowed=("metrics:kl",),
+        compared=("8 optimizer steps", "2 metrics"),
+        not_compared=("anything saved",),
+        warnings=(CheckWarning("nothing_saved", "anything saved"),),
+    )
+    markdown = markdown_of(result, tmp_path)
+    assert "compared 8 optimizer steps and 2 metrics." in markdown
+    assert "`metrics:kl`" in markdown
+    assert markdown.lower().count("anything saved") == 1

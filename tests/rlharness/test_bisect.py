@@ -31,7 +31,9 @@ def test_it_names_the_commit_and_leaves_the_working_tree_alone(tmp_path):
     assert (result.first_bad.hash, result.first_bad.subject) == (guilty, "Tidy up")
     assert result.check.head.commit == guilty
     assert result.check.first_divergence.signal == "hyperparameter"
-    assert [(cause.place, cause.confirmed) for cause in result.check.causes] == [("train.py:4", True)]
+    assert [(cause.place, cause.confirmed) for cause in result.check.causes] == [
+        ("train.py:4", True)
+    ]
     assert before == (git(tmp_path, "status", "--porcelain", "--branch"), git(tmp_path, "reflog"))
 
 

@@ -101,6 +101,14 @@ def test_a_difference_outside_of_plain_training_has_a_cause(project, bug, line, 
     assert named(checked(project, bug, HARMLESS, **options)) == [(f"train.py:{line}", True)]
 
 
+def test_a_bug_beside_allowed_draws_is_named_alone(project):
+    first, second = "a = torch.rand(8)\n", "b = torch.randn(8)\n"
+    project.edit("for step", f"{first}{second}for step", "train.py")
+    project.edit("] - targets", "] - targets + a + b", "train.py").commit()
+    result = checked(project, BUG, (first + second, second + first), allow=["draws"])
+    assert (named(result), result.verdict_without_causes) == ([("train.py:18", True)], "rounding")
+
+
 def test_a_line_of_a_config_file_is_a_cause(project):
     project.edit("a = 1\nlr = 0.1", "a = 2\nlr = 0.2", "config.toml")
     assert checked(project).causes == (

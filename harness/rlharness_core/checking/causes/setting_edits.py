@@ -1,7 +1,7 @@
 """The edits that lie outside of the repository's files: settings, commands and packages."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,12 +24,12 @@ def setting_edits(setup: CheckSetup, base: Trace, head: Trace) -> Iterator[Edit]
         for key in dict.fromkeys((*before, *after)):
             if before.get(key) != after.get(key):
                 values = [f"{key}={s[key]}" if key in s else "" for s in (before, after)]
-                yield _edit("setting", *values, partial(_with_base_setting, old, key))
+                yield _edit("setting", values, partial(_with_base_setting, old, key))
     elif request.base_command:
         # A run in one piece is no undoing of a resumed one: that would only skip the resume.
         if _arguments(old) != _arguments(new) and not new.then:
             commands = (shlex.join(_arguments(side)) for side in (old, new))
-            yield _edit("command", *commands, partial(_with_base_command, old))
+            yield _edit("command", commands, partial(_with_base_command, old))
     else:
         yield from _command_settings(setup)
     if old.python != new.python:
@@ -39,11 +39,12 @@ def setting_edits(setup: CheckSetup, base: Trace, head: Trace) -> Iterator[Edit]
             ", ".join(f"{name} {side[name]}" for name in names if name in side) or trace.python
             for side, trace in ((before, base), (after, head))
         ]
-        yield _edit("packages", *versions, partial(_with_base_interpreter, old))
+        yield _edit("packages", versions, partial(_with_base_interpreter, old))
 
 
-def _edit(kind: str, old: str, new: str, restore: "partial[Side]") -> Edit:
-    text = "\n".join(f"{sign} {value}" for sign, value in (("-", old), ("+", new)) if value)
+def _edit(kind: str, values: Iterable[str], restore: Callable[[Side], Side]) -> Edit:
+    """`values` are the base's and the head's."""
+    text = "\n".join(f"{sign} {value}" for sign, value in zip("-+", values, strict=True) if value)
     return Edit(Cause(None, (), text, kind=kind), _SUSPICION, restore=restore)
 
 
@@ -62,7 +63,7 @@ def _command_settings(setup: CheckSetup) -> Iterator[Edit]:
         keys = [key for key in keys if key not in joined]
         values = (" ".join(f"{k}={side[k]}" for k in sorted(joined)) for side in (before, after))
         positions = [at for at, own in enumerate(words) if own & joined]
-        yield _edit("setting", *values, partial(_with_base_words, setup.base, positions))
+        yield _edit("setting", values, partial(_with_base_words, setup.base, positions))
 
 
 def _with_base_words(base: Side, positions: Sequence[int], head: Side) -> Side:

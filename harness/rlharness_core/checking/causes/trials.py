@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from rlharness_core.checking.causes.edits import Edit
 from rlharness_core.checking.causes.search import Outcome, OutOfTimeError
 from rlharness_core.checking.causes.undoing import Change
+from rlharness_core.checking.deciding.draws import with_shared_draws
 from rlharness_core.checking.deciding.finding import Finding
 from rlharness_core.checking.deciding.seed import decide
 from rlharness_core.checking.deciding.training import compare_training
@@ -36,6 +37,7 @@ from rlharness_core.records.text import count
 T = TypeVar("T")
 
 _UPDATES_PAST_THE_DIFFERENCE = 2
+_OF_CHANCE = ("head_not_repeatable", "draws_reused", "seed_ignored")
 _SECONDS_WORTH_CUTTING = 1.0
 """A run that goes on for less than this is not cut, since then it also shows the rest."""
 
@@ -116,8 +118,14 @@ class Trial:
 
     def training(self, conditions: Conditions) -> Finding:
         """What a check says of its training, taking for granted that it repeats as the head did."""
-        training = self._decided(lambda e: compare_training(e, conditions), self.trace(conditions))
-        return training.finding
+
+        def compare(evidence: Evidence) -> Finding:
+            training = compare_training(evidence, conditions)
+            if training.finding.verdict == "changed":
+                training = with_shared_draws(evidence, training, self._question)
+            return training.finding
+
+        return self._decided(compare, self.trace(conditions))
 
     def _decided(self, decision: Callable[[Evidence], T], repeat: Trace | None = None) -> T:
         return self._gatherer.until_decided(
@@ -133,7 +141,7 @@ class _TrialEvidence(Evidence):
         self._own, self._trials, self._repeat = own, trials, repeat
 
     def of_all(self, *orders: Order[T]) -> list[T]:
-        borrowed: dict[Order[T], Any] = {}
+        borrowed: dict[object, Any] = {}
         for order in orders:
             if isinstance(order, RunOrder) and order.side == "base":
                 borrowed[order] = self._of_the_check(order)
@@ -186,9 +194,7 @@ class Oracle:
         at_once = 1 if setup.limits.in_turns or setup.request.jobs == 1 else 2
         for at in range(0, len(subsets), at_once):
             batch = subsets[at : at + at_once]
-            note(
-                f"looking for the cause: undoing {', and apart from that '.join(map(_name, batch))}"
-            )
+            note(f"looking for the cause: undoing {'; separately, '.join(map(_name, batch))}")
             trials = [self._trials.without([*self._undone, *subset]) for subset in batch]
             self._trials.run_at_once(trials, self._conditions)
             for subset, trial in zip(batch, trials, strict=True):
@@ -212,10 +218,18 @@ class Oracle:
         if self._agree(self._base, trace, self.updates):
             return Outcome.REMOVED
         found = trial.training(self._conditions)
-        if found.verdict != "changed":
-            return Outcome.REMOVED if found.passes else Outcome.UNKNOWN
-        is_later = found.head.updates_before(found.time_ns or 0) >= self.updates
-        return Outcome.REMOVED if is_later else Outcome.ALTERED
+        if not self._is_right_for(found, self.updates):
+            return Outcome.ALTERED if found.verdict == "changed" else Outcome.UNKNOWN
+        if "draws" in found.differences and self._conditions != self._trials.conditions:
+            # With the base's draws, a run this short may agree whether or not anything is undone.
+            control = self._trials.without(self._undone).training(self._conditions)
+            return Outcome.UNKNOWN if self._is_right_for(control, self.updates) else Outcome.REMOVED
+        return Outcome.REMOVED
+
+    @staticmethod
+    def _is_right_for(found: Finding, updates: int) -> bool:
+        is_later = found.head.updates_before(found.time_ns or 0) >= updates
+        return found.passes or (found.verdict == "changed" and is_later)
 
     def _agree(self, whole: Trace, trial: Trace, updates: int) -> bool:
         """Whether the digests of two runs are the same for so many updates."""
@@ -230,7 +244,7 @@ class Oracle:
 def _updates_to_compare(finding: Finding) -> int | None:
     """None for outputs, resumes, other seeds and chance, which one run's training does not show."""
     divergence, time_ns = finding.divergence, finding.time_ns
-    is_chance = any(warning.code == "head_not_repeatable" for warning in finding.warnings)
+    is_chance = any(warning.code in _OF_CHANCE for warning in finding.warnings)
     if is_chance or not finding.seeds_may_settle or "training" not in finding.differences:
         return None
     if divergence is None or time_ns is None or divergence.signal == "length":
@@ -248,7 +262,7 @@ def _updates_within(trace: Trace, steps: int) -> list[int]:
     return sorted(filter(None, counts))
 
 
-def _said(finding: Finding) -> tuple[str, str | None]:
+def _said(finding: Finding) -> tuple[str, object]:
     return finding.summary, finding.divergence and finding.divergence.detail
 
 

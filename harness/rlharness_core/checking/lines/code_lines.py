@@ -78,7 +78,7 @@ def _defaults(
             case ast.ClassDef():
                 yield from _defaults(node.body, (*scope, node.name), readers)
             case ast.FunctionDef(args=args) | ast.AsyncFunctionDef(args=args):
-                first_line = (node.decorator_list or [node])[0].lineno
+                first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
                 positional = reversed([*args.posonlyargs, *args.args])
                 for parameter, value in (
                     *zip(positional, reversed(args.defaults), strict=False),
