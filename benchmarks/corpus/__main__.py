@@ -127,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     # These checks do not belong on a team's tracking server.
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     try:
         if options.plain:
             return 0 if _test_effects(chosen, options.jobs) else 1

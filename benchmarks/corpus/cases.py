@@ -9,7 +9,19 @@ FOLDER = Path(__file__).parent
 PROGRAMS = FOLDER / "programs"
 
 Kind = Literal[
-    "maths", "episodes", "unowned state", "schedules", "randomness", "resume", "other", "refactor"
+    "maths",
+    "episodes",
+    "unowned state",
+    "schedules",
+    "randomness",
+    "resume",
+    "outputs",
+    "gaps",
+    "tolerance",
+    "ranks",
+    "precision",
+    "other",
+    "refactor",
 ]
 Effect = Literal["moves", "rounding", "none", "never runs", "metric"]
 """What the edit does to the subject's run. It comes from the edit, not from any verdict."""
@@ -25,6 +37,8 @@ class Subject:
     arguments: tuple[str, ...] = ()
     experiment: str | None = None
     """What is checked instead of the program, which then only serves for a plain run."""
+    launcher: tuple[str, ...] = ()
+    """What the interpreter is given before the program."""
 
 
 def _ours(*arguments: str, experiment: str | None = None) -> Subject:
@@ -34,6 +48,22 @@ def _ours(*arguments: str, experiment: str | None = None) -> Subject:
 def _sb3(algorithm: str, run: str) -> Subject:
     return Subject(f"SB3 {algorithm}", "stable_baselines3", "train_sb3.py", (run,))
 
+
+def _tokens(*arguments: str) -> Subject:
+    launcher = () if arguments[0] == "single" else _TORCHRUN
+    return Subject(
+        "two ranks, or bfloat16", "token_rl", "train_tokens.py", arguments, None, launcher
+    )
+
+
+_TORCHRUN = (
+    *("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", "29500"),
+    *("--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1"),
+)
+_ACCELERATE = (
+    *("-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"),
+    *("--main_process_ip", "127.0.0.1", "--main_process_port", "29500"),
+)
 
 SUBJECTS = {
     "ppo-cartpole": _ours("cartpole.toml", experiment="cartpole.toml"),
@@ -46,6 +76,13 @@ SUBJECTS = {
     "sb3-dqn": _sb3("DQN", "dqn_cartpole"),
     "sb3-sac": _sb3("SAC", "sac_pendulum"),
     "sb3-sac-resumed": _sb3("SAC", "sac_resumed"),
+    "sb3-ppo-callbacks": _sb3("PPO", "ppo_with_callbacks"),
+    "sb3-ppo-stopped": _sb3("PPO", "ppo_stopped"),
+    "trl-grpo-saving": Subject("TRL GRPO", "trl", "train_grpo.py", ("--saving",)),
+    "trl-grpo-ranks": Subject("TRL on two ranks", "trl", "train_grpo.py", launcher=_ACCELERATE),
+    **{f"tokens-{layout}": _tokens(layout) for layout in ("ddp", "fsdp", "manual")},
+    "tokens-fsdp-accumulated": _tokens("fsdp", "--pieces", "3"),
+    "tokens-bfloat16": _tokens("single", "--dtype", "bfloat16"),
     "trl-grpo": Subject("TRL GRPO", "trl", "train_grpo.py"),
 }
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -19,9 +20,11 @@ Grade = Literal["caught", "listed", "missed", "passed", "failed"]
 def check_case(case: Case, parent: Path) -> Answer:
     """Run `rlharness check` with its defaults on the case's uncommitted edit."""
     subject = case.subject
-    script = [sys.executable, "train.py", *subject.arguments, "--seed", "{seed}", "--out", "{out}"]
+    script = [sys.executable, *subject.launcher, "train.py", *subject.arguments]
+    script += ["--seed", "{seed}", "--out", "{out}"]
+    options = [word.replace("{python}", shlex.quote(sys.executable)) for word in case.options]
     target = [subject.experiment] if subject.experiment else ["--", *script]
-    command = [sys.executable, "-m", "rlharness", "check", "--json", *case.options, *target]
+    command = [sys.executable, "-m", "rlharness", "check", "--json", *options, *target]
     repository = repository_for(subject, parent)
     with edited(case, repository):
         started = time.monotonic()

@@ -15,7 +15,8 @@ from benchmarks.corpus.repositories import edited, repository_for
 def _final_parameters(subject: Subject, repository: Path) -> torch.Tensor:
     with tempfile.TemporaryDirectory() as out:
         # Without -B, an edit of the same length within a second would run as cached bytecode.
-        command = [sys.executable, "-B", "train.py", *subject.arguments, "--seed=0", f"--out={out}"]
+        command = [sys.executable, "-B", *subject.launcher, "train.py", *subject.arguments]
+        command += ["--seed=0", f"--out={out}"]
         done = subprocess.run(command, cwd=repository, capture_output=True, text=True, check=False)
         if done.returncode:
             raise RuntimeError(f"{subject.program} failed:\n{done.stderr[-2000:]}")

@@ -25,11 +25,15 @@ def repository_for(subject: Subject, parent: Path) -> Path:
     repository = parent / subject.package
     if repository.exists():
         return repository
-    spec = find_spec(subject.package)
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError(f"{subject.package} is not installed; install rlharness[dev]")
-    skipped = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(spec.origin).parent, repository / subject.package, ignore=skipped)
+    source = PROGRAMS / subject.package
+    if not source.exists():
+        spec = find_spec(subject.package)
+        if spec is None or spec.origin is None:
+            raise ModuleNotFoundError(f"{subject.package} is not installed; install rlharness[dev]")
+        source = Path(spec.origin).parent
+    shutil.copytree(
+        source, repository / subject.package, ignore=shutil.ignore_patterns("__pycache__")
+    )
     shutil.copy(PROGRAMS / subject.program, repository / "train.py")
     for experiment in PROGRAMS.glob("*.toml"):
         shutil.copy(experiment, repository)

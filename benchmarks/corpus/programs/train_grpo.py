@@ -19,7 +19,7 @@ def share_of_a(completions: list[str], **_: object) -> list[float]:
     return [text.split().count("a") / max(len(text.split()), 1) for text in completions]
 
 
-def main(seed: int, out: Path) -> None:
+def main(seed: int, out: Path, saving: bool) -> None:
     vocabulary = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "<pad>"))
     vocabulary.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(
@@ -37,7 +37,8 @@ def main(seed: int, out: Path) -> None:
         eos_token_id=1,
     )
     # TRL loads the reference model from the policy's path.
-    GPT2LMHeadModel(shape).save_pretrained(out / "model")
+    model = out / f"model-{os.environ.get('RANK', 0)}"
+    GPT2LMHeadModel(shape).save_pretrained(model, is_main_process=True)
     settings = GRPOConfig(
         output_dir=str(out),
         seed=seed,
@@ -55,24 +56,28 @@ def main(seed: int, out: Path) -> None:
         disable_dropout=True,
         bf16=False,
         use_cpu=True,
-        save_strategy="no",
-        report_to="none",
+        save_strategy="steps" if saving else "no",
+        save_steps=8,
+        logging_steps=2 if saving else 10,
+        report_to="tensorboard" if saving else "none",
         disable_tqdm=True,
     )
     prompts = [" ".join(WORDS[2 + i % 8 : 3 + i % 8 + i % 3]) for i in range(32)]
     trainer = GRPOTrainer(
-        model=str(out / "model"),
+        model=str(model),
         reward_funcs=share_of_a,
         args=settings,
         train_dataset=Dataset.from_dict({"prompt": prompts}),
         processing_class=tokenizer,
     )
     trainer.train()
-    torch.save(dict(trainer.model.named_parameters()), out / "final.pt")
+    if trainer.is_world_process_zero():
+        torch.save(dict(trainer.model.named_parameters()), out / "final.pt")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--saving", action="store_true")
     main(**vars(parser.parse_args()))

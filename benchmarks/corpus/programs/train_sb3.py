@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -32,6 +33,33 @@ def ppo_pendulum(seed: int, out: Path) -> BaseAlgorithm:
     """A rollout of 129 steps leaves a minibatch of one."""
     envs = VecNormalize(make_vec_env("Pendulum-v1", 3, seed))
     return PPO("MlpPolicy", envs, n_steps=43, n_epochs=4, seed=seed).learn(1161)
+
+
+def ppo_with_callbacks(seed: int, out: Path) -> BaseAlgorithm:
+    """With a monitor, three log formats, evaluation and checkpoints."""
+    envs = VecNormalize(make_vec_env("CartPole-v1", 2, seed, monitor_dir=str(out / "monitor")))
+    model = PPO("MlpPolicy", envs, lambda p: 2e-3 * p, n_steps=64, n_epochs=2, seed=seed)
+    model.set_logger(configure(str(out / "logs"), ["csv", "json", "tensorboard"]))
+    evaluation = EvalCallback(
+        VecNormalize(make_vec_env("CartPole-v1", 1, seed + 100), training=False),
+        n_eval_episodes=2,
+        eval_freq=100,
+        log_path=str(out),
+        best_model_save_path=str(out),
+    )
+    checkpoints = CheckpointCallback(150, str(out), save_vecnormalize=True)
+    return model.learn(640, [evaluation, checkpoints])
+
+
+def ppo_stopped(seed: int, out: Path) -> BaseAlgorithm:
+    model = PPO("MlpPolicy", "CartPole-v1", lambda p: 1e-3 * (1 + p), n_steps=64, seed=seed)
+    model.learn(128).save(out / "model")
+    return model
+
+
+def ppo_going_on(seed: int, out: Path) -> BaseAlgorithm:
+    model = PPO.load(out / "model", make_vec_env("CartPole-v1", 1, seed))
+    return model.learn(128, reset_num_timesteps=False)
 
 
 def a2c_cartpole(seed: int, out: Path) -> BaseAlgorithm:
@@ -93,7 +121,17 @@ def sac_resumed(seed: int, out: Path) -> BaseAlgorithm:
     return model.learn(30, reset_num_timesteps=False)
 
 
-RUNS = (ppo_cartpole, ppo_pendulum, a2c_cartpole, dqn_cartpole, sac_pendulum, sac_resumed)
+RUNS = (
+    ppo_with_callbacks,
+    ppo_stopped,
+    ppo_going_on,
+    ppo_cartpole,
+    ppo_pendulum,
+    a2c_cartpole,
+    dqn_cartpole,
+    sac_pendulum,
+    sac_resumed,
+)
 
 if __name__ == "__main__":
     runs = {run.__name__: run for run in RUNS}

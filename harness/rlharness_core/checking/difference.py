@@ -1,6 +1,7 @@
 """A place where two runs differ, and how to say it."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from rlharness_core.checking.result import Divergence
@@ -70,11 +71,22 @@ def shorter_evaluation(base: Stream, head: Stream, event: int) -> Difference:
     )
 
 
-def describe(difference: Difference, trace: Trace, seed: int, *, envs_paired: bool) -> Divergence:
-    """Put a difference in the numbers of the head's run, `trace`."""
+def describe(
+    difference: Difference, trace: Trace, whole: Trace, seed: int, *, envs_paired: bool
+) -> Divergence:
+    """Put a difference in the numbers of `trace`, the run of the head in which it was found.
+
+    That run may have been stopped too soon to tell which environments train, so `whole` does.
+    """
     time_ns = difference.time_ns(trace)
     optimizer_steps = trace.optimizer_steps_before(time_ns)
-    env_steps = trace.env_steps_before(time_ns)
+    training = {stream.id for stream in whole.training_environments}
+    streams = (
+        stream
+        for stream in trace.streams.values()
+        if stream.id in training or stream.id not in whole.streams
+    )
+    env_steps = sum(stream.width * bisect_left(stream.times_ns, time_ns) for stream in streams)
     steps_text = count(optimizer_steps, "optimizer step")
     if difference.signal == "initial_parameters":
         index, where = optimizer_steps, "the start"

@@ -9,7 +9,7 @@ from rlharness_core.checking.trace import Trace
 
 
 def exported(paths: set[str]) -> set[str]:
-    return {path for path in paths if not Path(path).is_absolute()}
+    return {path for path in paths if not path.startswith("/")}
 
 
 def find_leak(
@@ -19,7 +19,7 @@ def find_leak(
     inside = f"{repository}/"
     for path in sorted(trace.ran | trace.read):
         name = path.removeprefix(inside)
-        if name == path or any(Path(path).is_relative_to(lent) for lent in shared):
+        if name == path or f"{path}/".startswith(tuple(f"{lent}/" for lent in shared)):
             continue
         if path in trace.ran and ((side.tree / name).exists() or name in changes.paths):
             return (
@@ -32,8 +32,9 @@ def find_leak(
                 f"read {name} from the working tree, not from {side.revision}",
                 "Give that file by a path relative to the repository.",
             )
-    modules = _outside_modules(trace)
-    for name in sorted(changes.paths - trace.ran):
+    not_run = sorted(changes.paths - trace.ran)
+    modules = _outside_modules(trace, {name.rpartition("/")[2] for name in not_run})
+    for name in not_run:
         if name.endswith(".py") and (module := _module_path(name, repository, side)) in modules:
             return (
                 f"ran the installed {modules[module]} in place of {name}",
@@ -42,11 +43,13 @@ def find_leak(
     return None
 
 
-def _outside_modules(trace: Trace) -> dict[str, str]:
-    """The files that ran from outside of the export, by their path below their import root."""
+def _outside_modules(trace: Trace, file_names: set[str]) -> dict[str, str]:
+    """The files of these names that ran from outside, by their path below their import root."""
     roots = sorted((f"{Path(entry).resolve()}/" for entry in trace.import_path), key=len)
     modules = {}
     for path in trace.ran - exported(trace.ran):
+        if path.rpartition("/")[2] not in file_names:
+            continue
         holders = [root for root in roots if path.startswith(root)]
         # Another checkout can be reached through an editable install, with no root on the path.
         name = path.removeprefix(holders[-1]) if holders else _below_root(Path(path))

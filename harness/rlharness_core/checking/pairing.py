@@ -41,14 +41,29 @@ def pair_up(base: Trace, head: Trace) -> Pairing:
 
     by_role = _cheapest_pairs(role(base), role(head), lambda s: (s[0].width, s[1]), lambda *_: ())
     streams += [(old, new) for (old, _), (new, _) in by_role]
-    # A rank that only the head has must do what the base's first does.
-    tensors = [
+    return Pairing(_pair_all_tensors(base, head), streams)
+
+
+def _pair_all_tensors(base: Trace, head: Trace) -> list[tuple[Tensor, Tensor]]:
+    """A rank that only the head has must do what the base's first does."""
+    return [
         pair
         for rank in head.ranks
         if base.ranks
         for pair in _pair_tensors(base, head, rank if rank in base.ranks else base.ranks[0], rank)
     ]
-    return Pairing(tensors, streams)
+
+
+def pair_as_in(base: Trace, head: Trace, other_run: Trace) -> Pairing:
+    """Pair the head's tensors as they are paired in another run of it, as far as that one got."""
+    own = pair_up(base, head)
+    pairs = [
+        (old, head.tensors[new.id])
+        for old, new in _pair_all_tensors(base, other_run)
+        if new.id in head.tensors
+    ]
+    taken = {tensor for pair in pairs for tensor in pair}
+    return Pairing(pairs + [pair for pair in own.tensors if taken.isdisjoint(pair)], own.streams)
 
 
 def _cheapest_pairs(

@@ -35,7 +35,7 @@ from rlharness_core.checking.trace import Trace
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.launching.bootstrap import own_command
-from rlharness_core.launching.command import fill
+from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
 from rlharness_core.launching.warm_start import warm_up
 from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
@@ -66,8 +66,8 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
     seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
     seeds = seeds[:1] if request.require == "no-worse" else seeds
     with scratch_folder() as workspace:
-        if not request.head_python:  # Importing torch takes longer than checking out does.
-            warm_up(request.command or own_command(None, ""), None)
+        python = request.head_python and find_interpreter(request.head_python)
+        warm_up(with_interpreter(request.command or own_command(python, ""), python), python)
         base, head = prepare_sides(request, experiment, repository, workspace)
         changes = find_changes(base, head)
         result = CheckResult(

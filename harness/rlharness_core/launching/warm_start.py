@@ -102,12 +102,17 @@ class _ForkServer(contextlib.ExitStack):
         return self._loaded
 
     @property
-    def is_stale(self) -> bool:
-        """Whether it has ended for being idle, or a package has been replaced under it."""
-        if not self._loaded or self._process is None:
-            return False
-        ended = self._process.exit_code() is not None
-        return ended or self._stamps != file_stamps(self._loaded["files"])
+    def has_ended(self) -> bool:
+        return (
+            bool(self._loaded)
+            and self._process is not None
+            and self._process.exit_code() is not None
+        )
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a package has been replaced under it."""
+        return bool(self._loaded) and self._stamps != file_stamps(self.loaded()["files"])
 
 
 _servers: dict[str, _ForkServer] = {}
@@ -119,8 +124,14 @@ def _close_servers() -> None:
         _servers.popitem()[1].close()
 
 
-def warm_up(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
-    """The server for a command that can be forked. It imports torch while the caller goes on."""
+def warm_up(argv: Sequence[str], chosen: str | None) -> None:
+    """Call before a series of runs. If they can be forked, torch is imported in the meantime."""
+    for key in [key for key, server in _servers.items() if server.is_outdated]:
+        _servers.pop(key).close()
+    _server_for(argv, chosen)
+
+
+def _server_for(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
     is_plain = is_python(argv[0]) and len(argv) > 1 and (argv[1] == "-m" or argv[1].endswith(".py"))
     # Forking is not safe once CUDA may have been touched, nor on other systems.
     if (
@@ -135,7 +146,7 @@ def warm_up(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
     if python is None or python[0] != "/" or relative or "PYTHONSAFEPATH" in os.environ:
         return None
     key = input_key(python, chosen)
-    if key in _servers and _servers[key].is_stale:
+    if key in _servers and _servers[key].has_ended:
         _servers.pop(key).close()
     _servers[key] = _servers.pop(key) if key in _servers else _ForkServer(python, chosen)
     while len(_servers) > _MOST_SERVERS:
@@ -155,7 +166,7 @@ def forked(
     view: str | None,
 ) -> ForkedProcess | None:
     """None if the command needs a fresh interpreter. `view` is the table for `mounting.enter`."""
-    server = warm_up(argv, chosen)
+    server = _server_for(argv, chosen)
     if server is None or env["PYTHONHASHSEED"] != PINNED["PYTHONHASHSEED"]:
         return None
     if not (loaded := server.loaded()) or not (argv[1] == "-m" or (cwd / argv[1]).is_file()):

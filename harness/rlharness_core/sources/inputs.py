@@ -4,11 +4,13 @@ What is known before a run goes into a key. The files that it then used are reco
 stamps. The cache of a check and the reuse of finished seeds both go by these two.
 """
 
+import functools
 import hashlib
 import json
 import os
 import platform
 import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,8 +29,12 @@ Stamps = dict[str, list[int] | None]
 def input_key(*inputs: object) -> str:
     """A digest of `inputs`, the machine, the environment variables and rlharness's own code."""
     variables = {key: value for key, value in os.environ.items() if not _VOLATILE.fullmatch(key)}
-    own_code = file_stamps(map(str, _OWN_CODE.rglob("*.py")))
-    return digest_of(inputs, variables, platform.uname()[:5], own_code)
+    return digest_of(inputs, variables, platform.uname()[:5], _own_code())
+
+
+@functools.cache
+def _own_code() -> str:
+    return digest_of(file_stamps(map(str, _OWN_CODE.rglob("*.py"))))
 
 
 def digest_of(*values: object) -> str:
@@ -36,12 +42,12 @@ def digest_of(*values: object) -> str:
 
 
 def file_stamps(paths: Iterable[str]) -> Stamps:
-    return {path: _stamp(Path(path)) for path in paths}
+    return {path: _stamp(path) for path in paths}
 
 
-def _stamp(path: Path) -> list[int] | None:
+def _stamp(path: str) -> list[int] | None:
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (a run uses thousands of files, and pathlib is slow)
     except (OSError, ValueError):
         return None
-    return [status.st_size, status.st_mtime_ns] if path.is_file() else None
+    return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None

@@ -125,4 +125,5 @@ step = lambda actions: envs.step(actions)[0]
     result = script(SEPARATE).edit(separate, vector).check()
     assert result.verdict == verdict
     assert verdict == "identical" or result.first_divergence.signal == "observation"
+    assert verdict == "identical" or result.first_divergence.index > 10
     assert "evaluation_added" not in codes(result)

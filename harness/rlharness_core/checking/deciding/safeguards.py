@@ -108,7 +108,7 @@ def under_other_hash_seeds(
             ).updates_agree:
                 return finding
             first = (own.in_training or own.differences)[0]
-            divergence = describe(first, head, conditions.seed, envs_paired=True)
+            divergence = describe(first, head, first_head, conditions.seed, envs_paired=True)
             message = (
                 f"with PYTHONHASHSEED={order.hash_seed} it differs; sort the set that it walks"
             )

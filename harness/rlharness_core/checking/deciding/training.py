@@ -9,7 +9,7 @@ from rlharness_core.checking.difference import Difference, describe, is_in_secon
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.evidence import Conditions, Evidence, RunOrder, SideError, SideName
 from rlharness_core.checking.layouts import LayoutOrder, may_be_rearranged
-from rlharness_core.checking.pairing import pair_up
+from rlharness_core.checking.pairing import Pairing, pair_as_in, pair_up
 from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.orders import UPDATES_PAST_A_CHANGE, Replayed, ReplayOrder
 from rlharness_core.checking.replay.verdict import replay_verdict
@@ -69,6 +69,12 @@ def compare_with_draws(
         evidence, conditions, base, head, draws="by site" if by_site else "in order"
     )
     replayed = evidence.of(comparison.replay_order())
+    if replayed and not replayed.complete:
+        # Tensors are paired by their values, which the base's draws may have exchanged.
+        pairing = evidence.derived(pair_as_in, base, head, replayed.follower)
+        if set(pairing.tensors) != set(comparison.replay_order().pairing.tensors):
+            comparison = replace(comparison, pairing=pairing)
+            replayed = evidence.of(comparison.replay_order())
     training = (
         comparison.passed("rounding", "")
         if only_draws
@@ -89,6 +95,8 @@ class _Comparison:
     """Differences in evaluations that a replay has found. Their streams are left alone since."""
     against_itself: Replayed | None = None
     draws: Literal["own", "by site", "in order"] = "own"
+    pairing: Pairing | None = None
+    """For the replay, if not the one that the two traces give."""
 
     @property
     def _ignored(self) -> frozenset[object]:
@@ -126,7 +134,7 @@ class _Comparison:
             self.conditions,
             self.base,
             self.head,
-            self._agreement.pairing,
+            self.pairing or self._agreement.pairing,
             self._ignored,
             tolerance,
             base_is_noisy=noise is not None,
@@ -309,7 +317,7 @@ class _Comparison:
     def _describe(self, difference: Difference, trace: Trace) -> Divergence:
         paired = {new for _, new in self._agreement.pairing.streams}
         envs_paired = paired.issuperset(self.head.training_environments)
-        return describe(difference, trace, self.conditions.seed, envs_paired=envs_paired)
+        return describe(difference, trace, self.head, self.conditions.seed, envs_paired=envs_paired)
 
     def _found(self, verdict: Verdict, difference: Difference, trace: Trace) -> Training:
         divergence = self._describe(difference, trace)
