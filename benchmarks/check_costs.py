@@ -1,5 +1,13 @@
 """What a check costs in time, memory and disk. Run: python -m benchmarks.check_costs [PART ...]"""
 
+import random
+import shutil
+import signal
+from typing import Any
+from unittest import mock
+from rlharness_core.checking import gathering
+from rlharness_core.checking.options import build_request
+from rlharness_core.checking.procedure import run_check
 import argparse
 import json
 import os
@@ -26,13 +34,24 @@ algorithm, env, env_steps = sys.argv[1:]
 getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=0).learn(int(env_steps))
 """
 LARGE_SCRIPT = """\
-import torch
+import sys, torch
 torch.manual_seed(0)
-model = torch.nn.Sequential(*(torch.nn.Linear(2000, 2000) for _ in range(25)))
+model = torch.nn.Sequential(*(torch.nn.Linear(2000, 2000) for _ in range(int(sys.argv[1]))))
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
-for _ in range(5):
+for _ in range(2):
     optimizer.zero_grad()
     model(torch.randn(4, 2000)).square().mean().backward()
+    optimizer.step()
+"""
+RANKS_SCRIPT = """\
+import torch
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+for _ in range(300):
+    optimizer.zero_grad()
+    model(torch.randn(4, 4)).square().sum().backward()
     optimizer.step()
 """
 BUFFERS = "stable_baselines3/common/buffers.py"
@@ -85,7 +104,9 @@ def resident_bytes(process: psutil.Process) -> tuple[int, int]:
         return 0, 0
 
 
-def check(repository: Path, edit: Sequence[str], *words: str, watch: bool = False) -> str:
+def check(
+    repository: Path, edit: Sequence[str], *words: str, watch: bool = False
+) -> tuple[str, float]:
     """Time the whole command. With `watch`, sample its memory and disk instead."""
     path = repository / edit[0]
     assert edit[1] in path.read_text(), edit
@@ -109,15 +130,100 @@ def check(repository: Path, edit: Sequence[str], *words: str, watch: bool = Fals
         answer.seek(0)
         result = json.load(answer)
     git(repository, "checkout", "--", ".")
-    line = f"{result['verdict']}, {result['observed']['optimizer_steps']:,} steps, {seconds:.0f} s"
+    line = (
+        f"{result['verdict']}{' with its cause' * any(c['confirmed'] for c in result['causes'])}, "
+    )
+    line += f"{result['observed']['optimizer_steps']:,} steps, {seconds:.0f} s"
     driver, side, disk = (f"{peak / 1e6:,.0f} MB" for peak in peaks)
-    return f"{line}; driver {driver}, largest side {side}, disk {disk}" if watch else line
+    return line + f"; driver {driver}, largest side {side}, disk {disk}" * watch, seconds
+
+
+def plain_seconds(repository: Path, *words: str) -> float:
+    started = time.monotonic()
+    command = [sys.executable, "train.py", *words]
+    subprocess.run(command, cwd=repository, env={**os.environ, **PINNED}, check=True)
+    return time.monotonic() - started
 
 
 def times(repository: Path) -> None:
-    for name, edit in EDITS.items():
-        for words in (("PPO", "CartPole-v1", "4096"), ENDLESS_PPO):
-            print(f"{name}: {check(repository, edit, '--', sys.executable, 'train.py', *words)}")
+    """An endless script is set against a plain run of as many updates as the budget allows."""
+    short = ("PPO", "CartPole-v1", "4096")
+    plain_seconds(repository, "PPO", "CartPole-v1", "1")
+    check(repository, EDITS["a rename"], "--", sys.executable, "train.py", *short[:2], "1")
+    for words, plain_words in ((short, short), (ENDLESS_PPO, (*short[:2], "12288"))):
+        plain = plain_seconds(repository, *plain_words)
+        print(f"{words[-1]} env steps; a plain run takes {plain:.1f} s", flush=True)
+        for name, edit in EDITS.items():
+            line, seconds = check(repository, edit, "--", sys.executable, "train.py", *words)
+            print(f"  {name}: {line}, {seconds / plain:.1f} times", flush=True)
+
+
+def outputs(repository: Path) -> None:
+    """The share of a check that goes into reading and comparing what the runs wrote."""
+    shutil.copy(Path(__file__).parent / "corpus/programs/train_sb3.py", repository / "full.py")
+    git(repository, "add", "--all")
+    git(repository, "commit", "--message", "Add a script with loggers and checkpoints")
+    command = [
+        sys.executable,
+        "full.py",
+        "ppo_with_callbacks",
+        "--seed",
+        "{seed}",
+        "--out",
+        "{out}",
+    ]
+    request = build_request(None, {"folder": repository, "command": command, "cache": False})
+    started, original, spent = time.monotonic(), gathering.compare_outputs, []
+
+    def timed(*arguments: Any) -> Any:
+        began = time.monotonic()
+        result = original(*arguments)
+        spent.append(time.monotonic() - began)
+        return result
+
+    with mock.patch.object(gathering, "compare_outputs", timed):
+        result = run_check(request, lambda: None)
+    rest = time.monotonic() - started - sum(spent)
+    print(f"{result.verdict}: {result.compared[-2:]} add {sum(spent) / rest:.1%} to {rest:.1f} s")
+
+
+def kills(repository: Path) -> None:
+    """Kill checks on two ranks at random moments, and count the processes that stay."""
+    (repository / "ranks.py").write_text(RANKS_SCRIPT)
+    git(repository, "add", "--all")
+    git(repository, "commit", "--message", "Add a script for two ranks")
+    (repository / "ranks.py").write_text(RANKS_SCRIPT.replace(".sum()", ".div(3).sum().mul(3)"))
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", "{port}")
+    address = ("--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1")
+    words = ("check", "--", sys.executable, *launcher, *address, "ranks.py")
+    moments = random.Random(0)
+    for trial in range(10):
+        mark = {"KILL_TRIAL": f"{os.getpid()}-{trial}"}
+        env = {**os.environ, **mark, "GLOO_SOCKET_IFNAME": "lo"}
+        command = [sys.executable, "-m", "rlharness", *words]
+        driver = subprocess.Popen(command, cwd=repository, env=env, stderr=subprocess.DEVNULL)
+        time.sleep(seconds := moments.uniform(1, 30))
+        before = _marked(mark)
+        ports = {
+            c.laddr.port
+            for c in psutil.net_connections()
+            if c.pid in before and c.status == "LISTEN"
+        }
+        driver.send_signal(sent := moments.choice((signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)))
+        driver.wait()
+        time.sleep(2)
+        held = ports & {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN"}
+        print(
+            f"{sent.name} after {seconds:.0f} s: {len(_marked(mark))} of {len(before)} processes "
+            f"and {len(held)} of {len(ports)} ports are left",
+            flush=True,
+        )
+    git(repository, "checkout", "--", ".")
+
+
+def _marked(mark: dict[str, str]) -> set[int]:
+    processes = psutil.process_iter(["environ"])
+    return {p.pid for p in processes if mark.items() <= (p.info["environ"] or {}).items()}
 
 
 def overhead(repository: Path) -> None:
@@ -142,17 +248,18 @@ def overhead(repository: Path) -> None:
 def memory(repository: Path) -> None:
     for budget in ("2000", "20000"):
         words = ("--optimizer-steps", budget, "--", sys.executable, "train.py", *ENDLESS_PPO)
-        print(check(repository, EDITS["the ratio as a quotient"], *words, watch=True))
+        print(check(repository, EDITS["the ratio as a quotient"], *words, watch=True)[0])
 
 
 def large(repository: Path) -> None:
     edit = ("large.py", "torch.randn(4, 2000)", "torch.randn(4, 2000) / 7 * 7")
-    result = check(repository, edit, "--", sys.executable, "large.py", watch=True)
-    print(f"100 million parameters: {result}")
+    for layers in (25, 75):
+        line, _ = check(repository, edit, "--", sys.executable, "large.py", str(layers), watch=True)
+        print(f"{4 * layers} million parameters: {line}", flush=True)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (times, overhead, memory, large)}
+    parts = {part.__name__: part for part in (times, outputs, overhead, memory, large, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     names = parser.parse_args().parts or list(parts)

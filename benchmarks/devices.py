@@ -54,7 +54,9 @@ def main() -> int:
             for edit, (old, new, right) in EDITS.items():
                 script.write_text(SCRIPT.replace(old, new))
                 command = [sys.executable, "train.py", device, precision]
-                request = build_request(None, {"folder": folder, "command": command})
+                request = build_request(
+                    None, {"folder": folder, "command": command, "cause_seconds": 0}
+                )
                 result = run_check(request, lambda: None)
                 wrong += result.verdict not in right
                 mark = "" if result.verdict in right else " (WRONG)"

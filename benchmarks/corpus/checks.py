@@ -18,13 +18,22 @@ Grade = Literal["caught", "listed", "missed", "passed", "failed"]
 
 
 def check_case(case: Case, parent: Path) -> Answer:
-    """Run `rlharness check` with its defaults on the case's uncommitted edit."""
+    """Run `rlharness check` on the case's uncommitted edit, without the search for its cause."""
     subject = case.subject
     script = [sys.executable, *subject.launcher, "train.py", *subject.arguments]
     script += ["--seed", "{seed}", "--out", "{out}"]
     options = [word.replace("{python}", shlex.quote(sys.executable)) for word in case.options]
     target = [subject.experiment] if subject.experiment else ["--", *script]
-    command = [sys.executable, "-m", "rlharness", "check", "--json", *options, *target]
+    command = [
+        sys.executable,
+        "-m",
+        "rlharness",
+        "check",
+        "--json",
+        "--cause-seconds=0",
+        *options,
+        *target,
+    ]
     repository = repository_for(subject, parent)
     with edited(case, repository):
         started = time.monotonic()
