@@ -1,16 +1,11 @@
 """What a check costs in time, memory and disk. Run: python -m benchmarks.check_costs [PART ...]"""
 
-import random
-import shutil
-import signal
-from typing import Any
-from unittest import mock
-from rlharness_core.checking import gathering
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.procedure import run_check
 import argparse
 import json
 import os
+import random
+import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,9 +15,14 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from shutil import copytree, ignore_patterns
+from typing import Any
+from unittest import mock
 
 import psutil
 
+from rlharness_core.checking import gathering
+from rlharness_core.checking.options import build_request
+from rlharness_core.checking.procedure import run_check
 from rlharness_core.launching.environment import PINNED
 from rlharness_core.launching.hooks import probe_variables
 from rlharness_core.probe.options import ProbeOptions, Tracing

@@ -49,7 +49,7 @@ def check(
                 store.append(error)
         return None if isinstance(store[0], OSError) else store[0]
 
-    result = run_check(request, open_once)
+    result = run_check(request, open_once, meanwhile=open_once)
     open_once()
     with contextlib.ExitStack() as stack:
         try:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rlharness_core.checking.difference import Difference
 from rlharness_core.checking.pairing import Pairing
@@ -116,7 +115,7 @@ def unpaired_environments(base: Trace, head: Trace, pairing: Pairing) -> Iterato
 
 def used_packages(trace: Trace) -> dict[str, str]:
     """The versions of Python and of the installed packages that ran."""
-    folders = {part.replace("_", "-").lower() for path in trace.ran for part in Path(path).parts}
+    folders = {part.replace("_", "-").lower() for part in {*"/".join(trace.ran).split("/")}}
     installed = installed_packages(trace.import_path)
     used = {name: version for name, version in installed.items() if name in folders}
     return {"python": trace.python_version, **used}

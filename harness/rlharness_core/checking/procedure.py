@@ -51,8 +51,15 @@ if TYPE_CHECKING:
 _NOT_INPUTS = {".py", ".pyi", ".md", ".rst", ".txt", ".png", ".jpg", ".svg", ".lock", ".ipynb", ""}
 
 
-def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> CheckResult:
-    """`store` is called only if seeds have to be trained."""
+def run_check(
+    request: CheckRequest,
+    store: Callable[[], "Store | None"],
+    meanwhile: Callable[[], object] = lambda: None,
+) -> CheckResult:
+    """`store` is called only if seeds have to be trained.
+
+    `meanwhile` is called while another process imports torch for the runs.
+    """
     repository = repository_root(request.folder)
     if repository is None:
         raise UsageError(f"{request.folder} is in no git repository; a check compares revisions")
@@ -82,6 +89,7 @@ def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> Che
             seeds=tuple(seeds),
             diff=changes.diff,
         )
+        meanwhile()
         isolation = Isolation.of(repository, head.lent, (base, head))
         setup = CheckSetup(request, repository, workspace, base, head, changes, isolation)
         try:

@@ -6,7 +6,8 @@ import socket
 from pathlib import Path
 from typing import Any
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+"""Any other address may be known to other machines, which expect the port that was asked for."""
 
 
 def separate_ports(torch: Any, folder: str) -> None:
@@ -19,9 +20,7 @@ def separate_ports(torch: Any, folder: str) -> None:
     def init(store: Any, *args: Any, **kwargs: Any) -> None:
         kwargs.update(zip(("host_name", "port"), args, strict=False))
         host, port = kwargs.pop("host_name"), kwargs.pop("port")
-        is_master = args[3] if len(args) > 3 else kwargs.get("is_master")
-        local = host in (*_THIS_MACHINE, socket.gethostname()) or is_master
-        if local and port and kwargs.get("master_listen_fd") is None:
+        if host in _LOOPBACK and port and kwargs.get("master_listen_fd") is None:
             port = _port_for(folder, port)
         original(store, host, port, *args[2:], **kwargs)
         # A port that the system chose is passed on as it is, so it must stand for itself.

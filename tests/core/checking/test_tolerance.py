@@ -124,9 +124,9 @@ def test_factored_scales_by_hand():
     # Row means of g² are 12.5 and 0.125, and column means are 4.545 and 8.08.
     scale, gradient = distances.FactoredScale(2), np.array([3, 4, 0.3, 0.4])
     assert scale.add(gradient) == pytest.approx(25.25**0.5)
-    assert scale.scales(gradient, 0.0) == pytest.approx([3, 4, 0.3, 0.4])
+    assert scale.scales(gradient) == pytest.approx([3, 4, 0.3, 0.4])
     scale.add(np.zeros(4))
-    assert scale.scales(np.zeros(4), 0.0) == pytest.approx(gradient / 2**0.5)
+    assert scale.scales(np.zeros(4)) == pytest.approx(gradient / 2**0.5)
 
 
 def test_summed_errors_by_hand():

@@ -11,8 +11,6 @@ HISTORY_STEPS = 20
 LAYER_FLOOR = 0.1
 STATE_FLOOR = 0.02
 ELEMENT_FLOOR = 0.01
-NOISE_FLOOR = 4e-6
-"""A row this much smaller than its layer is within about 30 last bits of that layer's sums."""
 _SAMPLED_ELEMENTS = 4096
 
 
@@ -129,11 +127,9 @@ class FactoredScale:
         self._columns = (1 - rate) * self._columns + matrix.sum(axis=0) * rate
         return math.sqrt(total)
 
-    def scales(self, gradient: Array, layer_element: float) -> Array:
-        """A row that is tiny beside its layer, but not zero, is measured against the layer."""
-        typical = max(layer_element, math.sqrt(self._rows.sum() / max(self._rows.size, 1)))
+    def scales(self, gradient: Array) -> Array:
+        typical = math.sqrt(self._rows.sum() / max(self._rows.size, 1))
         rows, total = np.sqrt(self._rows), self._columns.sum()
-        rows[(rows > 0) & (rows < NOISE_FLOOR * typical)] = typical
         columns = np.sqrt(self._columns * (self._width / total)) if total else self._columns
         factored = np.outer(rows, columns).ravel()[: gradient.size]
         scales: Array = np.fmax(np.fmax(factored, np.abs(gradient)), 1e-12 * typical or 1e-30)

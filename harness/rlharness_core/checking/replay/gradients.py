@@ -80,7 +80,7 @@ class GradientMeter:
                     if worst is None or error > worst[0]:
                         worst = (error, update, Pattern.of(delta, block.span))
                     continue
-                faint += self._by_row(update, block, base, delta, typical[update.old.layer])
+                faint += self._by_row(update, block, base, delta)
         if worst is None:
             return largest, faint
         error, update, pattern = worst
@@ -120,13 +120,13 @@ class GradientMeter:
         return max(errors) / self._tolerance
 
     def _by_row(
-        self, update: Update, block: _Block, base: Array, delta: Array, layer_element: float
+        self, update: Update, block: _Block, base: Array, delta: Array
     ) -> Iterator[Outlier]:
         """error = RMS_i(Δg_i / s_i), where s_i is the recent size of that element's row and column.
 
         Adam divides by much the same, so a small row moves as far as a large one does.
         """
-        scales = block.rows.scales(base, layer_element)
+        scales = block.rows.scales(base)
         weighted = delta / scales
         error = norm(weighted) / math.sqrt(max(weighted.size, 1))
 
