@@ -181,6 +181,18 @@ def test_a_function_that_moved_to_another_file_is_compared_there():
     assert (edit.cause.file, edit.cause.lines) == ("b.py", (2,))
 
 
+def test_an_import_that_follows_a_move_is_no_edit():
+    base = {"a.py": b"from b import f\n", "b.py": b"def f(x):\n    return x\n"}
+    head = {"a.py": b"from c import f\n", "c.py": base["b.py"]}
+    assert CodeChange(base, head, {"a.py": "a.py", "b.py": "c.py"}).edits == []
+
+
+def test_undoing_brings_back_a_deleted_file_only_where_it_is_imported():
+    base = {"a.py": b"from b import f\ny = 1\nx = f(1)\n", "b.py": b"f = abs\n"}
+    change = CodeChange(base, {"a.py": b"y = 2\nx = -1\n"}, {"a.py": "a.py"})
+    assert [sorted(change.undone(e.patches)) for e in change.edits] == [["a.py"], ["a.py", "b.py"]]
+
+
 def test_a_name_that_is_imported_from_elsewhere_is_an_edit_and_no_rename():
     base = "#!/bin/python\nfrom math import floor\nresult = floor(1.5)\n"
     change = change_of(base.replace("floor", "ceil"), base)

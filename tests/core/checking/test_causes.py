@@ -101,6 +101,35 @@ def test_a_difference_outside_of_plain_training_has_a_cause(project, bug, line, 
     assert named(checked(project, bug, HARMLESS, **options)) == [(f"train.py:{line}", True)]
 
 
+def test_a_difference_in_an_evaluation_has_a_cause(toy):
+    evaluation = """\
+    other = gym.make(env_id)
+    other.reset(seed=1)
+    for _ in range(5):
+        other.step(0)
+    return agent
+"""
+    toy.edit("    return agent\n", evaluation).commit().edit("step(0)", "step(1)")
+    result = toy.edit("float(reward)", "reward + 0.0").check(updates=2, cause_seconds=600)
+    assert result.differences == ("evaluation",)
+    assert named(result) == [(f"toy/learning.py:{toy.line('step(1)')}", True)]
+
+
+def test_a_setting_of_an_experiment_is_a_cause(toy):
+    result = toy.check(
+        experiment="pg-cartpole",
+        settings={"total_env_steps": 1024},
+        head_settings={"gamma": 0.5},
+        cause_seconds=600,
+    )
+    (cause,) = result.causes
+    assert (cause.kind, cause.text.endswith("+ gamma=0.5"), cause.confirmed) == (
+        "setting",
+        True,
+        True,
+    )
+
+
 def test_a_bug_beside_allowed_draws_is_named_alone(project):
     first, second = "a = torch.rand(8)\n", "b = torch.randn(8)\n"
     project.edit("for step", f"{first}{second}for step", "train.py")

@@ -4,6 +4,7 @@ import ast
 import copy
 import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from rlharness_core.checking.causes.edits import Edit
 from rlharness_core.checking.causes.hunks import Hunk, hunks_of, imports
@@ -69,12 +70,13 @@ class CodeChange:
         """By name, the new code that an undone statement no longer reaches."""
         self._extracted: set[ast.AST] = set()
         hunks = [h for old in self._base if old.partner for h in hunks_of(old, old.partner)]
+        hunks = [hunk for hunk in hunks if not self._follows_a_move(hunk)]
         hunks = self._set_helpers_aside([*hunks, *self._unpaired_definitions()])
         hunks += self._edits_of_extracted_statements(hunks)
         self.edits = [self._edit(group) for group in _groups(hunks)]
 
     def undone(self, patches: Sequence[Patch]) -> dict[str, bytes]:
-        """The head's files that these patches alter, by path."""
+        """By path, the files that these patches alter, and deleted ones that they import."""
         files = {}
         for scope in self._head:
             own = [patch for patch in patches if patch.file == scope.file]
@@ -82,7 +84,18 @@ class CodeChange:
                 first = self._sources[1][scope.file].partition(b"\n")[0]
                 shebang = first + b"\n" if first.startswith(b"#!") else b""
                 files[scope.file] = shebang + patched(scope.node, own).encode()
+        for scope in self._base:
+            if not scope.parent and not scope.partner and _imports_file(patches, scope.file):
+                files.setdefault(scope.file, self._sources[0][scope.file])
         return files
+
+    def _follows_a_move(self, hunk: Hunk) -> bool:
+        """Whether it only imports a definition from the file that now holds it."""
+        match hunk.old, hunk.new:
+            case [ast.ImportFrom(names=[old])], [ast.ImportFrom(names=[new])]:
+                moved = (s.name for s in self._head if s.partner and s.partner.file != s.file)
+                return old.name == new.name and new.name in moved
+        return False
 
     def _unpaired_definitions(self) -> Iterator[Hunk]:
         for old in self._base:
@@ -188,6 +201,12 @@ class CodeChange:
         source = self._sources[side][file].splitlines()
         text = b"\n".join(source[number - 1] for number in numbers).decode(errors="replace")
         return [f"{sign} {line}" for line in textwrap.dedent(text).split("\n")]
+
+
+def _imports_file(patches: Sequence[Patch], file: str) -> bool:
+    restored = (node for patch in patches if patch.span for node in patch.value)
+    words = identifiers(tokens(node for node in restored if isinstance(node, Import)))
+    return any(PurePosixPath(file).stem in word.split(".") for word in words)
 
 
 def _lines(nodes: Iterable[ast.AST]) -> Iterator[int]:

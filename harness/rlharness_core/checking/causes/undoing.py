@@ -34,12 +34,12 @@ class Change:
         for *paths, same_content in files:
             path = paths[1] or paths[0] or ""
             old, new = (_read(tree, name) for tree, name in zip(trees, paths, strict=True))
+            was_read = paths[0] in base.read or path in head.read
             if not path.endswith(".py"):
-                was_read = paths[0] in base.read or path in head.read
                 is_used = was_read or path.endswith(".sh") or Path(path).name in command
                 if not same_content and (is_used or not path.endswith(_PROSE)):
                     self.edits += text_edits(path, old, new, suspicion=float(is_used))
-            elif paths[0] not in base.ran and path not in head.ran:
+            elif not was_read and paths[0] not in base.ran and path not in head.ran:
                 self.is_complete = False
             elif _is_python(old) and _is_python(new):
                 for side, name, source in zip(sources, paths, (old, new), strict=True):
