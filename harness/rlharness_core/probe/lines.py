@@ -166,18 +166,22 @@ class LineTracer:
         sys.settrace(self._on_call if wanted else None)
 
     def _pause_in_libraries(self) -> None:
-        execute = SourceFileLoader.exec_module
+        tracer, execute = self, SourceFileLoader.exec_module
 
-        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            if sys.gettrace() != self._on_call or loader.path.startswith(self._tree):
-                return execute(loader, module)
+        def execute_paused(loader: SourceFileLoader, module: ModuleType) -> None:
             sys.settrace(None)
             try:
-                return execute(loader, module)
+                execute(loader, module)
             finally:
                 self._set_trace()
 
-        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+        class Choice:  # A plain wrapper would add a frame to every import in a traceback.
+            def __get__(self, loader: Any, owner: Any = None) -> Any:
+                is_library = not str(getattr(loader, "path", tracer._tree)).startswith(tracer._tree)
+                pauses = is_library and sys.gettrace() == tracer._on_call
+                return (execute_paused if pauses else execute).__get__(loader, owner)
+
+        SourceFileLoader.exec_module = Choice()  # type: ignore[method-assign,assignment]
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_code.co_filename not in self._paths:

@@ -138,6 +138,13 @@ def test_a_bug_beside_allowed_draws_is_named_alone(project):
     assert (named(result), result.verdict_without_causes) == ([("train.py:18", True)], "rounding")
 
 
+def test_a_bug_inside_a_rewrite_is_narrowed_to_its_line(project):
+    old = "targets = inputs.sum(1) + 1"
+    new = "a = inputs\n    b = a\n    c = b\n    targets = c.sum(1) + 2"
+    result = checked(project, (old, new))
+    assert (named(result), result.verdict_without_causes) == ([("train.py:19", True)], "identical")
+
+
 def test_a_line_of_a_config_file_is_a_cause(project):
     project.edit("a = 1\nlr = 0.1", "a = 2\nlr = 0.2", "config.toml")
     assert checked(project).causes == (

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from rlharness_core.checking.causes.edits import Edit
-from rlharness_core.checking.causes.hunks import Hunk, hunks_of, imports
+from rlharness_core.checking.causes.hunks import Hunk, expression_hunks, hunks_of, imports
 from rlharness_core.checking.causes.ranking import suspicion_of
 from rlharness_core.checking.causes.scopes import (
     Scope,
@@ -73,7 +73,19 @@ class CodeChange:
         hunks = [hunk for hunk in hunks if not self._follows_a_move(hunk)]
         hunks = self._set_helpers_aside([*hunks, *self._unpaired_definitions()])
         hunks += self._edits_of_extracted_statements(hunks)
-        self.edits = [self._edit(group) for group in _groups(hunks)]
+        self._hunks = {self._edit(group): group for group in _groups(hunks)}
+        self.edits = list(self._hunks)
+
+    def parts_of(self, edit: Edit) -> list[Edit]:
+        """Smaller edits inside a large one, which touch no variable that only one side has."""
+        group = self._hunks.get(edit, [])
+        one_sided = _one_sided_variables(group[0].scope) if group else set()
+        parts = (part for hunk in group for part in [*expression_hunks(hunk)] or [hunk])
+        return [
+            self._edit([part])
+            for part in parts
+            if [part] != group and not variables(tokens([*part.old, *part.new])) & one_sided
+        ]
 
     def undone(self, patches: Sequence[Patch]) -> dict[str, bytes]:
         """By path, the files that these patches alter, and deleted ones that they import."""
@@ -264,13 +276,14 @@ def _in_place_of(new: ast.stmt, old: ast.AST, known: set[str]) -> ast.AST:
     return restored
 
 
+def _one_sided_variables(scope: Scope) -> set[str]:
+    before, after = (bound_names(side.statements()) for side in (scope.partner or scope, scope))
+    return (before ^ after) - bound_names(scope.code()[:1])
+
+
 def _groups(hunks: Sequence[Hunk]) -> list[list[Hunk]]:
     """Join the hunks of a scope that make no sense apart."""
-    one_sided: dict[Scope, set[str]] = {}
-    for scope in {hunk.scope for hunk in hunks}:
-        before, after = (bound_names(s.statements()) for s in (scope.partner or scope, scope))
-        parameters = bound_names(scope.code()[:1])
-        one_sided[scope] = (before ^ after) - parameters
+    one_sided = {scope: _one_sided_variables(scope) for scope in {hunk.scope for hunk in hunks}}
     regrouped = {key for h in hunks if not (h.old and h.new) for key in _targets(h)}
     groups: list[tuple[set[Hashable], list[Hunk]]] = []
     for hunk in hunks:

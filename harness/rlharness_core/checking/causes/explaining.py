@@ -18,6 +18,8 @@ from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.trace import Trace
 
 _MOST_UNCONFIRMED = 5
+_MOST_LINES_TO_READ = 3
+"""A longer cause is searched further, part by part."""
 
 
 def explain(
@@ -59,10 +61,14 @@ def _explanations(trials: Trials, finding: Finding) -> Iterator[Explanation]:
             limit = "undoing edits did not remove the difference" if likely or unlikely else ""
             yield replace(_with_suspects(known, search, likely), limit=limit)
             return
+        causes = _causes(search)
+        if len(found) == 1 and len(found[0].cause.lines) > _MOST_LINES_TO_READ:
+            yield _with_causes(known, causes)
+            if parts := Search(oracle).smallest(change.parts_of(found[0])):
+                found, causes = parts, [_joined(parts)]
         undone += found
-        causes = sorted((*known.causes, *_causes(search)), key=lambda cause: not cause.confirmed)
-        yield (known := Explanation(tuple(causes)))
-        if len(undone) == len(change.edits) and change.is_complete:
+        yield (known := _with_causes(known, causes))
+        if set(undone).issuperset(change.edits) and change.is_complete:
             return
         try:
             finding = trials.without(undone).finding()
@@ -96,12 +102,22 @@ def _causes(search: Search[Edit]) -> list[Cause]:
     found = search.sufficient
     proven = search.proven()
     if not proven and len({edit.cause.file for edit in found}) == 1 and found[0].cause.file:
-        lines = tuple(sorted({line for edit in found for line in edit.cause.lines}))
-        text = "\n".join(edit.cause.text for edit in found)
-        causes = [replace(found[0].cause, lines=lines, text=text, confirmed=True)]
+        causes = [_joined(found)]
     else:
         causes = [replace(e.cause, confirmed=e in proven or not proven) for e in found]
     return [*causes, *(cause for edit in found for cause in edit.bypasses)]
+
+
+def _joined(edits: Sequence[Edit]) -> Cause:
+    """One confirmed cause, of edits in one file that were undone together."""
+    causes = sorted((edit.cause for edit in edits), key=lambda cause: cause.lines)
+    lines = tuple(sorted({line for cause in causes for line in cause.lines}))
+    text = "\n".join(dict.fromkeys(cause.text for cause in causes))
+    return replace(causes[0], lines=lines, text=text, confirmed=True)
+
+
+def _with_causes(known: Explanation, causes: Sequence[Cause]) -> Explanation:
+    return Explanation(tuple(sorted((*known.causes, *causes), key=lambda c: not c.confirmed)))
 
 
 def _with_suspects(known: Explanation, search: Search[Edit], ranked: Sequence[Edit]) -> Explanation:

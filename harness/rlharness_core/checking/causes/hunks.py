@@ -2,11 +2,13 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rlharness_core.checking.causes.scopes import Scope
 from rlharness_core.checking.causes.syntax import (
     BLOCKS,
+    IGNORED_FIELDS,
     Function,
     Import,
     Patch,
@@ -20,6 +22,7 @@ from rlharness_core.checking.causes.syntax import (
 )
 
 _SIMILARITY_OF_AN_EDIT = 0.45
+_Span = tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -50,6 +53,34 @@ def hunks_of(old: Scope, new: Scope) -> list[Hunk]:
                 patch = Patch(new.file, new.node, "body", [restored], (at + 1, at + 1))
                 found.append(differ.hunk([restored], [statement], statement.lineno, patch))
     return found
+
+
+def expression_hunks(hunk: Hunk) -> Iterator[Hunk]:
+    """The smallest parts in which a hunk's two statements differ, each with a patch of its own."""
+    if len(hunk.old) == len(hunk.new) == 1 and _have_parts(hunk.old[0], hunk.new[0]):
+        yield from _parts(hunk, hunk.old[0], hunk.new[0])
+
+
+def _have_parts(old: object, new: object) -> bool:
+    is_leaf = isinstance(new, ast.Name | ast.Constant) or not hasattr(new, "lineno")
+    return type(old) is type(new) and not is_leaf
+
+
+def _parts(whole: Hunk, old: ast.AST, new: ast.AST) -> Iterator[Hunk]:
+    for name in (name for name in new._fields if name not in IGNORED_FIELDS):
+        before, after = getattr(old, name, None), getattr(new, name, None)
+        pairs: list[tuple[Any, Any, _Span | None]] = [(before, after, None)]
+        if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+            pairs = [(before[at], after[at], (at, at + 1)) for at in range(len(after))]
+        for a, b, span in pairs:
+            if meaning(a) == meaning(b):
+                continue
+            if _have_parts(a, b):
+                yield from _parts(whole, a, b)
+                continue
+            patch = Patch(whole.scope.file, new, name, [a] if span else a, span)
+            shown = (a, b) if hasattr(a, "lineno") and hasattr(b, "lineno") else (old, new)
+            yield replace(whole, old=[shown[0]], new=[shown[1]], patches=[patch])
 
 
 def imports(module: Scope) -> dict[str, tuple[Import, int]]:
@@ -163,9 +194,6 @@ def _defaults(arguments: ast.arguments) -> dict[str, tuple[ast.expr | None, str,
         for holder, parameters in (("defaults", positional), ("kw_defaults", arguments.kwonlyargs))
         for at, parameter in enumerate(parameters)
     }
-
-
-_Span = tuple[int, int]
 
 
 def _aligned(

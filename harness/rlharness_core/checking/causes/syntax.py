@@ -12,7 +12,7 @@ Definition = Function | ast.ClassDef
 Import = ast.Import | ast.ImportFrom
 BLOCKS = ("body", "orelse", "finalbody", "handlers")
 
-_IGNORED_FIELDS = {"annotation", "returns", "type_comment", "ctx", "kind", "simple", "type_params"}
+IGNORED_FIELDS = {"annotation", "returns", "type_comment", "ctx", "kind", "simple", "type_params"}
 _OPERATOR = ast.operator | ast.unaryop | ast.boolop | ast.cmpop
 
 
@@ -69,7 +69,7 @@ def _add_tokens(node: Any, line: int, found: list[Token]) -> None:
                 line = getattr(node, "end_lineno", line)
             elif name == "op" and isinstance(node, ast.BinOp):
                 line = node.right.lineno
-            if name not in _IGNORED_FIELDS:
+            if name not in IGNORED_FIELDS:
                 _add_tokens(value, line, found)
 
 

@@ -51,6 +51,9 @@ class Change:
         self._code = CodeChange(*sources, moved)
         self.edits += [*self._code.edits, *setting_edits(setup, base, head)]
 
+    def parts_of(self, edit: Edit) -> list[Edit]:
+        return sorted(self._code.parts_of(edit), key=lambda part: -part.suspicion)
+
     def head_without(self, edits: Sequence[Edit], folder: Path) -> Side:
         """The head with these edits undone, in a checkout of its own at `folder`."""
         shutil.copytree(self._head.tree, folder, symlinks=True)
