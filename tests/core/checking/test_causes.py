@@ -79,6 +79,12 @@ def test_a_bug_beside_rounding_is_named_and_only_the_base_is_cached(project, mon
     assert len(list((project.folder / ".rlharness" / "cache").iterdir())) == 1
 
 
+def test_a_difference_near_the_tolerance_is_not_laid_to_rounding(project):
+    result = checked(project, ROUNDING, ("loss.backward()", "(loss * 1.0005).backward()"))
+    assert result.first_divergence.size < 1e-3
+    assert named(result) == [("train.py:22", True)]
+
+
 @pytest.mark.parametrize(
     ("second", "line"), [(("targets * 2", "targets * 3"), 18), (("errors**2", "errors**4"), 20)]
 )

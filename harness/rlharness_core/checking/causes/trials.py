@@ -37,6 +37,7 @@ from rlharness_core.records.text import count
 T = TypeVar("T")
 
 _UPDATES_PAST_THE_DIFFERENCE = 2
+_CLEAR_FACTOR = 10
 _OF_CHANCE = ("head_not_repeatable", "draws_reused", "seed_ignored")
 _SECONDS_WORTH_CUTTING = 1.0
 """A run that goes on for less than this is not cut, since then it also shows the rest."""
@@ -182,11 +183,11 @@ class Oracle:
         self._base = trials.check_gatherer.until_decided(
             lambda evidence: evidence.of(RunOrder("base", conditions))
         )
-        self.updates = _updates_to_compare(finding)
+        self.updates = _updates_to_compare(finding, conditions.budget)
         """How many updates a trial must get right, or None if that does not settle it."""
         if self.updates is not None and self.updates < conditions.budget:
             left_seconds = (finding.head.step_times_ns[-1] - (finding.time_ns or 0)) / 1e9
-            if left_seconds > _SECONDS_WORTH_CUTTING:
+            if left_seconds > _SECONDS_WORTH_CUTTING and not _is_marginal(finding):
                 self._conditions = replace(conditions, budget=self.updates)
 
     def __call__(self, subsets: Sequence[tuple[Edit, ...]]) -> Iterator[Outcome]:
@@ -220,16 +221,18 @@ class Oracle:
         found = trial.training(self._conditions)
         if not self._is_right_for(found, self.updates):
             return Outcome.ALTERED if found.verdict == "changed" else Outcome.UNKNOWN
-        if "draws" in found.differences and self._conditions != self._trials.conditions:
-            # With the base's draws, a run this short may agree whether or not anything is undone.
+        if self._conditions != self._trials.conditions:
+            # A replay this short proves nothing if it also passes with nothing undone.
             control = self._trials.without(self._undone).training(self._conditions)
-            return Outcome.UNKNOWN if self._is_right_for(control, self.updates) else Outcome.REMOVED
+            if self._is_right_for(control, self.updates):
+                self._conditions = self._trials.conditions
+                return self._outcome(trial)
         return Outcome.REMOVED
 
-    @staticmethod
-    def _is_right_for(found: Finding, updates: int) -> bool:
+    def _is_right_for(self, found: Finding, updates: int) -> bool:
         is_later = found.head.updates_before(found.time_ns or 0) >= updates
-        return found.passes or (found.verdict == "changed" and is_later)
+        is_another = found.verdict == "changed" and is_later and not _is_marginal(self._finding)
+        return found.passes or is_another
 
     def _agree(self, whole: Trace, trial: Trace, updates: int) -> bool:
         """Whether the digests of two runs are the same for so many updates."""
@@ -241,7 +244,13 @@ class Oracle:
         return all(trial.updates_before(d.time_ns(trial)) >= updates for d in differences)
 
 
-def _updates_to_compare(finding: Finding) -> int | None:
+def _is_marginal(finding: Finding) -> bool:
+    """Whether the difference is so near the tolerance that other rounding could postpone it."""
+    size = finding.divergence.size if finding.divergence else None
+    return bool(size and finding.replay and size < _CLEAR_FACTOR * finding.replay.tolerance)
+
+
+def _updates_to_compare(finding: Finding, budget: int) -> int | None:
     """None for outputs, resumes, other seeds and chance, which one run's training does not show."""
     divergence, time_ns = finding.divergence, finding.time_ns
     is_chance = any(warning.code in _OF_CHANCE for warning in finding.warnings)
@@ -254,7 +263,8 @@ def _updates_to_compare(finding: Finding) -> int | None:
         or finding.head.second_stage_ns < time_ns < math.inf
     ):
         return None
-    return finding.head.updates_before(time_ns) + _UPDATES_PAST_THE_DIFFERENCE
+    updates = finding.head.updates_before(time_ns)
+    return updates + _UPDATES_PAST_THE_DIFFERENCE if updates < budget else None
 
 
 def _updates_within(trace: Trace, steps: int) -> list[int]:
