@@ -134,3 +134,6 @@ def test_timings_are_known_by_name():
     timings = ("env_steps_per_second", "time/fps", "blocked_seconds", "timing/gen", "update_time")
     others = ("time_limits", "time/total_timesteps", "actor_loss", "episodes", "policy_lag")
     assert [is_timing(name) for name in timings + others] == [True] * 5 + [False] * 5
+    assert all(map(is_timing, ("tokens/s", "update_s", "update (s)", "train_speed", "speed")))
+    of_the_task = ("V(s)", "q(s,a)", "forward_speed", "episode_duration", "survival_time")
+    assert not any(map(is_timing, of_the_task))
