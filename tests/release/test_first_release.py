@@ -1,6 +1,7 @@
 """What 61ef706 stored opens whole, and all of its public names remain. See write_fixture.py."""
 
 import json
+import math
 import os
 import sys
 import tarfile
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import rlharness
+from rlharness_core.checking.trace import read_trace
 from rlharness_core.tracking.store import open_store
 from tests.release import surface
 from tests.support import commit
@@ -80,3 +82,12 @@ def test_its_study_gives_the_same_answer_and_trains_nothing(project):
     assert answer["summary"].startswith(winner)
     assert difference.startswith(f"{answer['winner']['difference']['value']:+.2f} ")
     assert trained() == before
+
+
+def test_its_trace_opens():
+    """Three steps of SGD, each after one of CartPole. Paths outside the project were cut out."""
+    trace = read_trace(FIXTURE / "trace")
+    (weight,) = trace.trained
+    assert (weight.shape, weight.updates, weight.hyperparameters[0]["lr"]) == ([2], 3, 0.1)
+    assert trace.env_steps_before(math.inf) == 3
+    assert "train.py" in trace.ran
