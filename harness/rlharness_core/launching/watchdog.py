@@ -5,8 +5,8 @@ process and temporary folder there before using it, and withdraws the name after
 pipe closes, the watchdog kills and removes whatever is still named.
 """
 
+import atexit
 import contextlib
-import functools
 import json
 import os
 import shutil
@@ -23,6 +23,8 @@ from rlharness_core.launching.bootstrap import own_command
 from rlharness_core.launching.killing import kill_family
 
 _lock = threading.Lock()
+_watchdogs: dict[int, "subprocess.Popen[bytes]"] = {}
+"""By the driver's process id, since a fork of a driver needs its own."""
 
 
 def watch_process(token: str, pid: int | None = None) -> None:
@@ -62,23 +64,29 @@ def remove_folder(folder: str | Path) -> None:
 def _tell(token: str, duty: dict[str, Any] | None) -> None:
     # If somebody killed the watchdog, the driver still cleans up after itself.
     with _lock, contextlib.suppress(BrokenPipeError):
-        os.write(_pipe(os.getpid()), json.dumps([token, duty]).encode() + b"\n")
+        if os.getpid() not in _watchdogs:
+            if duty is None:
+                return
+            _watchdogs[os.getpid()] = subprocess.Popen(
+                own_command(None, "launching.watchdog:serve"),
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+        pipe = _watchdogs[os.getpid()].stdin
+        assert pipe is not None
+        pipe.write(json.dumps([token, duty]).encode() + b"\n")
 
 
-@functools.cache
-def _pipe(driver_pid: int) -> int:
-    theirs, ours = os.pipe()
-    watchdog = subprocess.Popen(
-        own_command(None, "launching.watchdog:serve"),
-        stdin=theirs,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,
-    )
-    watchdog.returncode = 0  # It is meant to outlive us, so Python need not warn that it does.
-    os.close(theirs)
-    return ours
+@atexit.register
+def _dismiss() -> None:
+    """A driver that ends in an orderly way leaves no process, not even for a moment."""
+    if watchdog := _watchdogs.pop(os.getpid(), None):
+        with contextlib.suppress(subprocess.TimeoutExpired):  # A fork of ours may hold the pipe.
+            watchdog.communicate(timeout=2)
 
 
 def serve() -> None:
