@@ -102,7 +102,7 @@ states = np.stack([env.reset(seed=3 + at)[0] for at, env in enumerate(envs)])
 def step(actions):
     results = [env.step(action) for env, action in zip(envs, actions)]
     return np.stack([env.reset()[0] if r[2] else r[0] for env, r in zip(envs, results)])
-for update in range(4):
+for update in range(10):  # The first episode ends at step 68.
     for _ in range(10):
         states = step(policy(torch.as_tensor(states)).argmax(1).numpy())
     optimizer.zero_grad()
