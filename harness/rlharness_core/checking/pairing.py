@@ -105,13 +105,18 @@ def _distance(left: list[float] | None, right: list[float] | None) -> float:
     return math.inf if math.isnan(distance) else distance
 
 
+def start_apart(old: Tensor, new: Tensor) -> bool:
+    """Whether two tensors' first values differ by more than rounding."""
+    return old.initial != new.initial and _distance(old.sketch, new.sketch) > _NEAR
+
+
 def _pair_tensors(
     base: Trace, head: Trace, base_rank: str, head_rank: str
 ) -> list[tuple[Tensor, Tensor]]:
     layer_sketches = [_layer_sketches(trace) for trace in (base, head)]
 
     def cost(old: Tensor, new: Tensor) -> tuple[float, ...] | None:
-        starts_apart = old.initial != new.initial and _distance(old.sketch, new.sketch) > _NEAR
+        starts_apart = start_apart(old, new)
         renamed = old.name != new.name
         if starts_apart and renamed and not (old.updates and new.updates):
             return None

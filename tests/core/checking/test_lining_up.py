@@ -127,3 +127,11 @@ step = lambda actions: envs.step(actions)[0]
     assert verdict == "identical" or result.first_divergence.signal == "observation"
     assert verdict == "identical" or result.first_divergence.index > 10
     assert "evaluation_added" not in codes(result)
+
+
+def test_other_first_values_are_named_before_the_actions_that_follow_from_them(script):
+    layers = "policy = torch.nn.Linear(4, 2)\n", "critic = torch.nn.Linear(4, 1)\n"
+    project = script(SEPARATE.replace(layers[0], layers[0] + layers[1]))
+    result = project.edit(layers[0] + layers[1], layers[1] + layers[0]).check()
+    assert outcome(result) == ("changed", "draws")
+    assert result.first_divergence.signal == "initial_parameters"

@@ -56,8 +56,9 @@ def test_comment_and_rename_is_identical_and_the_probe_changes_nothing(sb3, tmp_
     assert (result.verdict, result.unexercised) == ("identical", ())
     assert (result.observed.optimizer_steps, result.observed.env_steps) == (24, 768)
     # 768 of 700 steps are done at the third update: 3e-4 · (1 − 768/700).
-    assert "-2.914e-05 at optimizer step 17" in result.warnings[0].message
-    assert result.warnings[0].code == "negative_learning_rate"
+    warnings = {warning.code: warning.message for warning in result.warnings}
+    assert "-2.914e-05 at optimizer step 17" in warnings["negative_learning_rate"]
+    assert str(tmp_path / "digests") in warnings["shared_files"]
     subprocess.run(command, cwd=sb3.folder, check=True)
     digests = (tmp_path / "digests").read_text().split()
     assert (len(digests), len(set(digests))) == (3, 1)

@@ -9,7 +9,7 @@ from rlharness_core.checking.difference import Difference, describe, is_in_secon
 from rlharness_core.checking.digests import Agreement, compare_traces
 from rlharness_core.checking.evidence import Conditions, Evidence, RunOrder, SideError, SideName
 from rlharness_core.checking.layouts import LayoutOrder, may_be_rearranged
-from rlharness_core.checking.pairing import Pairing, pair_as_in, pair_up
+from rlharness_core.checking.pairing import Pairing, pair_as_in, pair_up, start_apart
 from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.orders import UPDATES_PAST_A_CHANGE, Replayed, ReplayOrder
 from rlharness_core.checking.replay.verdict import replay_verdict
@@ -161,9 +161,18 @@ class _Comparison:
             # Its actions were forced, which would hide it if it does feed training after all.
             placed = replace(difference, before_ns=int(min(difference.time_ns(self.head), 2**63)))
             return replace(self, evaluations=(*self.evaluations, placed)).training()
+        elif self.draws == "own" and self._starts_apart(first):
+            # A replay sees parameters at their first update, and so the actions before them.
+            training = self._changed(first, self.head)
         else:
             training = self._changed(difference, replayed.follower)
         return replace(training, finding=replace(training.finding, replay=measured))
+
+    def _starts_apart(self, first: Difference) -> bool:
+        return first.signal == "initial_parameters" and any(
+            start_apart(old, new) and self.head.label(new) == first.parameter
+            for old, new in self._agreement.pairing.tensors
+        )
 
     def _rounding(
         self, first: Difference, error: float, tolerance: float, noise: float | None
