@@ -72,6 +72,8 @@ def _torch_law(operator: Any, args: Any, kwargs: Any) -> Law:
 
 
 def _watch_torch(torch: Any, draws: Draws) -> None:
+    # A mode imports this at its first operator, which may come while a part of it is half imported.
+    importlib.import_module("torch._dynamo")
     dispatch = importlib.import_module("torch.utils._python_dispatch")
 
     class Drawing(dispatch.TorchDispatchMode):  # type: ignore[name-defined, misc]

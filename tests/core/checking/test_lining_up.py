@@ -135,3 +135,12 @@ def test_other_first_values_are_named_before_the_actions_that_follow_from_them(s
     result = project.edit(layers[0] + layers[1], layers[1] + layers[0]).check()
     assert outcome(result) == ("changed", "draws")
     assert result.first_divergence.signal == "initial_parameters"
+
+
+def test_draws_are_shared_in_a_fresh_interpreter_whatever_it_imports_first(script, monkeypatch):
+    monkeypatch.setenv("RLHARNESS_COLD_START", "1")
+    first = "import torch.fx.experimental.symbolic_shapes, torch.distributed.tensor\n"
+    layers = "torch.nn.Linear(4, 1)\n", "policy = torch.nn.Linear(4, 2)\n"
+    project = script(first + SEPARATE.replace(layers[1], layers[0] + layers[1]))
+    result = project.edit(layers[0] + layers[1], layers[1] + layers[0]).check(allow=["draws"])
+    assert outcome(result) == ("rounding", "draws")
