@@ -16,6 +16,8 @@ _SET = (
     r"\b(set|frozenset|hash)\(|\.(keys|items)\(\)\s*[&|^-]|[&|^-]\s*[\w.]+\.keys\(\)"
     r"""|(?<![\w"'{])\{\s*(["'*]|\w+\s*,|\w+\s+for\b)[^:{}]*\}|\.(union|intersection|difference)\("""
 )
+# Anchored and bounded, or a long line of data takes quadratic time.
+_NAMED_SET = re.compile(rf"\b(\w+)(?::[^=\n]{{0,200}})?\s*=\s*(?:{_SET})")
 _STRING_WITH_FIELDS = re.compile(r"""\b[fF][rR]?("[^"]*"|'[^']*')""")
 _LARGEST_FILE_BYTES = 1 << 20
 
@@ -31,7 +33,9 @@ def question_for(setup: CheckSetup) -> Question:
         added, removed = set(after) - set(before), set(before) - set(after)
         if any(map(_SEEDING.search, added | removed)):
             seed_files.add(path)
-        sets = re.findall(rf"(\w+)(?::[^=\n]*)?\s*=\s*(?:{_SET})", "\n".join(after))
+        if not path.endswith(".py"):
+            continue
+        sets = _NAMED_SET.findall("\n".join(after))
         walks_set = re.compile("|".join([_SET, *(rf"\b{found[0]}\b" for found in sets)]))
         unsorts = sum("sort" in line for line in removed) > sum("sort" in line for line in added)
         set_lines |= {

@@ -149,3 +149,10 @@ def test_a_crash_on_nan_names_the_first_step_that_was_not_finite(script):
 def test_two_trainings_in_turn_have_all_their_steps_counted(script):
     short = trainer().replace("0.01, 6", "0.01, 2").replace("seed=seed", "seed=9")
     assert script(trainer() + short).edit(*COMMENT).check().observed.env_steps == 48 + 16
+
+
+def test_a_long_line_of_data_in_the_change_does_not_stall_the_check(script):
+    project = script(files={"page.html": "small\n", "table.py": "small = 1\n"})
+    project.edit("small", "a" * 900_000, "page.html")
+    project.edit("1", repr("a" * 450_000 + " b:" * 150_000), "table.py")
+    assert project.check().verdict == "identical"
