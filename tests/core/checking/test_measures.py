@@ -104,3 +104,9 @@ def test_only_code_counts_as_changed(tmp_path):
     request = CheckRequest(project, command=("true",), base="HEAD~1")
     (change,) = find_changes(*prepare_sides(request, None, project, tmp_path)).code
     assert (change.lines, change.removals) == ({5: {5}}, {7: {6}})
+
+
+def test_a_pattern_holds_no_memory_of_the_block_that_it_came_from():
+    pattern = flips.Pattern.of(np.arange(100_000.0))
+    assert sorted(pattern.positions) == list(range(100_000 - 1024, 100_000))
+    assert all(part.base is None for part in (pattern.positions, pattern.weights, pattern.values))

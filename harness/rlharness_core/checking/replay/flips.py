@@ -60,7 +60,7 @@ class Pattern:
         weights = np.ones(delta.size) if scales is None else 1 / scales.astype(np.float64)
         weighted = delta * weights
         first = max(delta.size - _KEPT_ELEMENTS, 0)
-        positions = np.argpartition(np.abs(weighted), first)[first:]
+        positions = np.argpartition(np.abs(weighted), first)[first:].copy()
         return cls(span, positions, weights[positions], weighted[positions])
 
     def within(self, delta: Array) -> Array:
