@@ -69,7 +69,8 @@ def test_a_sample_that_rounding_tips_is_forced_and_needs_no_jitter(script, capsy
     assert "jitter" not in progress
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [("1", "rounding"), ("1.01", "changed")])
+# Fusing alone keeps every bit with some processors' kernels, so the first factor moves the last.
+@pytest.mark.parametrize(("factor", "verdict"), [("(1 + 2**-23)", "rounding"), ("1.01", "changed")])
 def test_fused_and_transposed_layers_line_up_by_their_values(script, factor, verdict):
     fused = f"""\
 class Fused(nn.Module):

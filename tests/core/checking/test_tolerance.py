@@ -116,7 +116,9 @@ def test_rounding_passes_with_a_closure_and_with_sparse_gradients(script):
         sparse.step()
         search.step(closure)
     """
-    project = script(setup=setup, each_update=each_update).edit(".sum() / 3", ".div(9).sum() * 3")
+    # The factor is the float32 after 1, so it moves the last bit of whatever it multiplies.
+    last_bit = (".sum() / 3", ".sum().mul(1 + 2**-23) / 3")
+    project = script(setup=setup, each_update=each_update).edit(*last_bit)
     assert outcome(project.check()) == ("rounding",)
 
 
