@@ -18,9 +18,10 @@ import pytest
 import rlharness
 from rlharness_core.running.runner import Runner
 from rlharness_core.tracking import outbox, recorder
-from rlharness_core.tracking.store import StoreError, open_store
+from rlharness_core.tracking.store import open_store
 from rlharness_core.tracking.tracker import (
     PRIVATE_BY_DEFAULT,
+    StoreError,
     StoreRefusalError,
     Tracker,
     import_mlflow,

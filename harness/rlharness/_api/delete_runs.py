@@ -9,7 +9,8 @@ from rlharness._api.selecting import Names, Seeds
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count, first_lines, table_lines
-from rlharness_core.tracking.store import StoredRun, open_store
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import open_store
 
 _MOST_SHOWN = 20
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlharness._api.selecting import Names, Seeds, selection_of
-from rlharness_core.tracking.store import StoredRun, open_existing_store, open_store, store_exists
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import open_existing_store, open_store, store_exists
 
 
 def list_runs(

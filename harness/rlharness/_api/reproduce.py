@@ -17,7 +17,8 @@ from rlharness_core.running.recorded import (
     recorded_code,
 )
 from rlharness_core.running.runner import Runner
-from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import Store, open_existing_store
 
 
 @dataclass(frozen=True)

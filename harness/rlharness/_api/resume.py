@@ -23,7 +23,8 @@ from rlharness_core.running.recorded import (
 from rlharness_core.running.runner import Runner
 from rlharness_core.running.submission import files_in
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.store import Store, StoredRun, open_existing_store
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import Store, open_existing_store
 
 _Batch = tuple[Manifest, list[tuple[StoredRun, Snapshot]]]
 

@@ -12,8 +12,8 @@ from http.client import HTTPConnection, HTTPException
 from rlharness_core.launching.process import Process
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
-from rlharness_core.tracking.store import StoreError, open_store
-from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, without_password
+from rlharness_core.tracking.store import open_store
+from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, StoreError, without_password
 
 HOST, DEFAULT_PORT = "127.0.0.1", 5000
 

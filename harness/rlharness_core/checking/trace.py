@@ -323,8 +323,7 @@ def _add_stream(trace: Trace, stream: Stream, record: records.NewStream) -> Stre
         earlier = min(free, key=lambda other: other.name != stream.name, default=stream)
         trace.aliases[stream.id] = earlier.id
         stream = earlier
-    if record.kind == "environment":  # Version 1 kept digests of metrics as streams too.
-        trace.streams[stream.id] = stream
+    trace.streams[stream.id] = stream
     return stream
 
 

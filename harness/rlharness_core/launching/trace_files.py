@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlharness_core.probe.records import RECORD_TYPES, TRACE_FORMAT, Format
-from rlharness_core.records.errors import UsageError
+from rlharness_core.probe.records import RECORD_TYPES
 
 _BLOCK_BYTES = 1 << 16
 
@@ -27,7 +26,7 @@ def read_topic(folder: Path, topic: str) -> Iterator[Entry]:
 
 
 def _read_file(path: Path) -> Iterator[Entry]:
-    pid, position, version = int(path.name.split("-")[1]), 0, TRACE_FORMAT
+    pid, position = int(path.name.split("-")[1]), 0
     while True:
         # Opened anew for each block: a run may have had more processes than we can open files.
         with path.open("rb") as file:
@@ -38,17 +37,5 @@ def _read_file(path: Path) -> Iterator[Entry]:
             return
         whole = b",".join(line for line in lines if line.endswith(b"\n"))  # A kill may cut one.
         for kind, timestamp_ns, *fields in json.loads(b"[" + whole + b"]"):
-            record = RECORD_TYPES[kind](*(_from_version_1(kind, fields) if version < 2 else fields))
-            if isinstance(record, Format):
-                version = record.version
-                if version > TRACE_FORMAT:
-                    raise UsageError(f"{path} is from a newer rlharness; upgrade to read it")
+            record = RECORD_TYPES[kind](*fields)
             yield Entry(timestamp_ns, pid, record)
-
-
-def _from_version_1(kind: str, fields: list[Any]) -> list[Any]:
-    if kind == "event":
-        return [fields[0], fields[1:]]
-    if kind == "tensor":
-        return [fields[0], *fields[1].values()]
-    return [] if kind == "cut" else fields

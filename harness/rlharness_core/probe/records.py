@@ -1,13 +1,13 @@
 """The records of a trace. On disk each is a JSON list: its kind, a timestamp, then its fields.
 
-A trace has one file for each process and topic. Fields are only ever added, with a default, so
-that older traces still read.
+A trace has one file for each process and topic. Only a check's cache keeps traces, and it uses
+none that other code wrote.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-TRACE_FORMAT = 2
+TRACE_FORMAT = 3
 TOPICS = PROCESS, STREAMS, UPDATES = "process", "streams", "updates"
 
 R = TypeVar("R", bound=type)
@@ -96,7 +96,6 @@ class NewStream(NamedTuple):
     """An environment's first step. Later records name it by `stream`, its number in the process."""
 
     stream: int
-    kind: str
     name: str
     width: int
     """How many environments one step advances."""

@@ -114,9 +114,7 @@ class StreamRecorder:
         name, process = f"{stream.width} x seed {stream.seed}", process_name(self._options)
         stage, continues = self._tracing.stage, self._tracing.updates_before is not None
         self._log.write(
-            NewStream(
-                stream.number, "environment", name, stream.width, process, rank(), stage, continues
-            )
+            NewStream(stream.number, name, stream.width, process, rank(), stage, continues)
         )
         if self._link is not None:
             self._link.tell(StreamIs(stream.number, name, process))

@@ -18,7 +18,8 @@ from rlharness_core.sources.git import find_commit, repository_root
 from rlharness_core.sources.provenance import link_all_but, link_unrecorded
 from rlharness_core.sources.versions import VersionStore
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.store import Store, StoredRun
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import Store
 
 
 def manifest_of(store: Store, run: StoredRun) -> Manifest:

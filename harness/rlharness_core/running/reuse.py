@@ -10,7 +10,8 @@ from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.sources.inputs import digest_of
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.store import Store, StoredRun
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import Store
 
 Reuse = Literal["none", "group", "store"]
 """Where to look: nowhere, among the runs of the job's own group and tags, or among all runs."""

@@ -16,7 +16,7 @@ from rlharness_core.experiments.validation import Resolved
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
-from rlharness_core.records.results import RunResult as RunResult
+from rlharness_core.records.results import RunResult
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.running.dispatch import Dispatcher, LocalWorkers, Task, Workers
 from rlharness_core.running.inspection import Inspection, inspect
@@ -44,7 +44,8 @@ from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.recorder import Recorder
-from rlharness_core.tracking.store import Store, StoredRun
+from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.store import Store
 
 T = TypeVar("T")
 

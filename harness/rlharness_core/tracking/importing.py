@@ -15,7 +15,8 @@ from rlharness_core.tracking import layout
 from rlharness_core.tracking.rows import VARIANT
 
 if TYPE_CHECKING:
-    from rlharness_core.tracking.store import Store, StoredRun
+    from rlharness_core.tracking.rows import StoredRun
+    from rlharness_core.tracking.store import Store
 
 SOURCE = "rlharness.import.source"
 """The run's file or folder: from the project's root if inside it, so that the project can move."""

@@ -16,8 +16,8 @@ from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.tracking import layout, publishing
 from rlharness_core.tracking.publishing import OpenRun, snapshot_entry
 from rlharness_core.tracking.rows import StoredRun
-from rlharness_core.tracking.store import Store, StoreError
-from rlharness_core.tracking.tracker import StoreRefusalError
+from rlharness_core.tracking.store import Store
+from rlharness_core.tracking.tracker import StoreError, StoreRefusalError
 
 RETRY_AFTER_SECONDS = 30.0
 """How long a store that failed is left alone, so that it does not slow every run down."""

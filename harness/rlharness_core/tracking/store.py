@@ -26,10 +26,8 @@ from rlharness_core.tracking.database import ARTIFACT_FOLDER, DATABASE_FILE, ope
 from rlharness_core.tracking.groups import current_runs, load_run
 from rlharness_core.tracking.outbox import Outbox
 from rlharness_core.tracking.publishing import FileReader, file_reader, recover, snapshot_entry
-from rlharness_core.tracking.rows import FOREIGN, refuse_newer, stored_run
-from rlharness_core.tracking.rows import StoredRun as StoredRun
+from rlharness_core.tracking.rows import FOREIGN, StoredRun, refuse_newer, stored_run
 from rlharness_core.tracking.tracker import Row, Tracker
-from rlharness_core.tracking.tracker import StoreError as StoreError
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 IMPORTED_POINTS = 50

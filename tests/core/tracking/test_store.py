@@ -17,8 +17,8 @@ import sqlalchemy
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import Curve, Provenance, RunHistory
 from rlharness_core.tracking import layout
-from rlharness_core.tracking.store import StoreError, open_store
-from rlharness_core.tracking.tracker import Point, import_mlflow, mlflow_key
+from rlharness_core.tracking.store import open_store
+from rlharness_core.tracking.tracker import Point, StoreError, import_mlflow, mlflow_key
 
 AWKWARD_NAME = "it's \"a\" `name` % _ é' OR '1'='1"
 
