@@ -23,8 +23,8 @@ import psutil
 from rlharness_core.checking import gathering
 from rlharness_core.checking.options import build_request
 from rlharness_core.checking.procedure import run_check
-from rlharness_core.launching.environment import PINNED
-from rlharness_core.launching.hooks import probe_variables
+from rlharness_core.execution.environment import PINNED
+from rlharness_core.execution.hooks import probe_variables
 from rlharness_core.probe.options import ProbeOptions, Tracing
 
 SB3_SCRIPT = """\
@@ -232,7 +232,9 @@ def overhead(repository: Path) -> None:
         seconds: dict[bool, list[float]] = {False: [], True: []}
         for probed in (False, True) * OVERHEAD_PAIRS:
             with tempfile.TemporaryDirectory() as folder:
-                variables = probe_variables(ProbeOptions(folder, Tracing()), []) if probed else {}
+                variables = (
+                    probe_variables(ProbeOptions(Tracing(), folder=folder), []) if probed else {}
+                )
                 variables |= PINNED
                 started = time.monotonic()
                 command = [sys.executable, "train.py", *words]

@@ -14,7 +14,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlharness_core.launching.environment import PINNED
+from rlharness_core.execution.environment import PINNED
 
 SCRIPT = """\
 import sys

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from rlharness_core.execution.containment import NO_MOUNTS_VARIABLE, containment
+
 CHECKOUT = Path(__file__).parent.parent
 RLHARNESS = [sys.executable, "-m", "rlharness"]
 
@@ -53,3 +55,13 @@ def edit(path, old, new):
 def skip_or_fail(reason):
     """Skip for a missing program, except in CI, which installs them all."""
     (pytest.fail if os.environ.get("RLHARNESS_NO_SKIPS") else pytest.skip)(reason)
+
+
+def use_mounts(wanted, monkeypatch, tmp_path):
+    """Have hidden runs contained in this way, and make sure of it. They get a home of their own."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(NO_MOUNTS_VARIABLE, "" if wanted else "1")
+    if containment().covers(tmp_path) != wanted or not containment().supervised:
+        skip_or_fail("this system allows no mounts, or no supervisor")
+    return wanted

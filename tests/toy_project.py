@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from rlharness_core.execution.killing import kill_family
 from rlharness_core.experiments.loading import load_experiment
-from rlharness_core.launching.killing import kill_family
 from rlharness_core.running.checkpoints import fingerprint
 from tests import toy_trainer
 from tests.support import RLHARNESS

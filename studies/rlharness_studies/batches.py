@@ -16,6 +16,7 @@ from rlharness_core.running.reuse import Reuse
 from rlharness_core.running.runner import Runner
 from rlharness_core.tracking.store import Store
 from rlharness_studies.definition import Study
+from rlharness_studies.optuna_study import StoredStudy
 from rlharness_studies.scoring import Measured, SeedRun, measure_tasks
 
 STUDY_TAG = "rlharness.study"
@@ -68,11 +69,11 @@ class Launcher:
     """Starts batches, whose runs are stored as the group `<study>-<stage>`."""
 
     def __init__(
-        self, study: Study, runner: Runner, store: Store, origin: str, reuse: Reuse
+        self, study: Study, runner: Runner, store: Store, stored: StoredStudy, reuse: Reuse
     ) -> None:
-        """`origin` tells this study's runs from those of another with the same name."""
-        self._study, self._runner = study, runner
-        self._origin, self._reuse = origin, reuse
+        self._study, self._runner, self._stored, self._reuse = study, runner, stored, reuse
+        self._origin = origin = stored.get("start")["id"]
+        """Tells this study's runs from those of another with the same name."""
         interrupted = (
             run for run in store.find({ORIGIN_TAG: origin}) if run.status == "interrupted"
         )
@@ -108,6 +109,8 @@ class Launcher:
             except (UsageError, WorkerLostError) as error:  # The trainer cannot even be built.
                 batch.add(task, [_crashed(seed, str(error)) for seed in job.seeds])
                 return
+            for result in done.result():
+                self._stored.add_used_files(result.used_files)
             # An interruption must not change a trial, so a seed that resumed badly starts over.
             again = tuple(result.seed for result in done.result() if self._resumed_badly(result))
             if again:

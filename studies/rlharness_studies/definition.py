@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from rlharness_core.execution.command import fill
 from rlharness_core.experiments.command import Command, Job, in_each_env
 from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.records.secrets import Secrets, find_secrets
 from rlharness_studies.space import Range, Space, space_size
 
 Sampler = Literal["grid", "tpe", "random"]
@@ -90,6 +92,9 @@ class Study:
     def gains(self, scores: Sequence[float]) -> list[float]:
         """The scores, turned so that higher is better."""
         return [self.objective.sign * score for score in scores]
+
+    def secrets(self) -> Secrets:
+        return find_secrets(fill(self.command, self.settings), self.settings)
 
     def identity(self) -> dict[str, Any]:
         """What a stored study's name stands for. Only the other keys may change between runs."""

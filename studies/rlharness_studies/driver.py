@@ -1,17 +1,20 @@
 """A study from start to end: validate, search, test on fresh seeds, and report."""
 
-import hashlib
 import json
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.progress import Progress, note
+from rlharness_core.records.secrets import masked
 from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
 from rlharness_core.records.text import count, listed
 from rlharness_core.running.runner import Runner
+from rlharness_core.running.source_digests import content_digest
+from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.store import open_store
 from rlharness_studies import winner
 from rlharness_studies.batches import Launcher
@@ -45,11 +48,13 @@ def run_study(
         study, url = prepared.study, database_url(study.storage)
         if out:
             out.mkdir(parents=True, exist_ok=True)
-        with open_study(url, study) as stored:
+        with open_study(url, study, partial(_changed_code, prepared)) as stored:
             store = open_store()
             prepared = with_coupled_default(prepared) if stored.version == 1 else prepared
-            origin, code_warnings = _origin(prepared, stored)
-            launcher = Launcher(study, runner, store, origin, "store" if reuse else "group")
+            stored.put(
+                "start", stored.get("start") or {"id": uuid.uuid4().hex, "code": prepared.code}
+            )
+            launcher = Launcher(study, runner, store, stored, "store" if reuse else "group")
             search = Search(study, stored, retry_failed=retry_failed)
             note(_plan(study, search.trials))
             fresh_runs = (study.finalists + 1) * len(study.held_out_seeds) * study.runs_per_seed
@@ -69,26 +74,18 @@ def run_study(
                     prepared, finalists, stored, launcher, retry_failed=retry_failed
                 )
             result = _conclude(prepared, trials, finalists, fresh, search)
-            warnings = (*prepared.warnings, *code_warnings, *result.warnings)
+            warnings = (*prepared.warnings, *result.warnings)
             result = replace(result, warnings=warnings, command=command, storage=public_url(url))
+            result, prepared = masked((result, prepared), study.secrets())
             return write_outputs(result, prepared, out, paper, store, stored)
 
 
-def _origin(prepared: Prepared, stored: StoredStudy) -> tuple[str, list[str]]:
-    """A tag for the runs of this study on this code, and a warning if it began on other code."""
-    start = stored.get("start") or {"id": uuid.uuid4().hex, "code": prepared.code}
-    stored.put("start", start)
-    changed = {
-        name: digest
-        for name, digest in prepared.code.items()
-        if start["code"].get(name, digest) != digest
-    }
-    identity = json.dumps([start["id"], changed], sort_keys=True)
-    warning = (
-        f"{', '.join(changed)} changed since the study began, and finished trials are not run "
-        "again; for a study of today's code alone, give a new --name"
-    )
-    return hashlib.sha256(identity.encode()).hexdigest()[:32], [warning] if changed else []
+def _changed_code(prepared: Prepared, stored: StoredStudy) -> list[str]:
+    """The modules and files that are not as they were when a stored study's runs used them."""
+    began, project = (stored.get("start") or {}).get("code", {}), project_root()
+    modules = [name for name, digest in prepared.code.items() if began.get(name, digest) != digest]
+    files = stored.get("used_files") or {}
+    return [name for name in files if content_digest(project / name) != files[name]] or modules
 
 
 def _plan(study: Study, stored: Sequence[Trial]) -> str:

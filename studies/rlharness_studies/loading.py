@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
+from rlharness_core.execution.command import fill, placeholders
 from rlharness_core.experiments import loading as experiments
 from rlharness_core.experiments.experiment import OPTIONS, Experiment, check_envs, check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
 from rlharness_core.experiments.tables import SUFFIXES, read_table
 from rlharness_core.experiments.values import build_dataclass, plain, suggestion
-from rlharness_core.launching.command import fill, placeholders
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.metric_names import ENVS, TASKS
 from rlharness_core.stats.metrics import is_lower_better

@@ -1,10 +1,11 @@
 """Everything that Optuna does for a study: keep it, suggest settings, and rank the keys."""
 
 import contextlib
+import itertools
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,10 @@ from sqlalchemy.engine import URL
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.format_version import stamp
+from rlharness_core.records.progress import note
+from rlharness_core.records.secrets import Secrets, masked
 from rlharness_core.records.study_result import Trial
+from rlharness_core.records.text import listed
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_studies.database import exclusive, explained_errors, public_url
 from rlharness_studies.definition import Objective, Study
@@ -45,19 +49,20 @@ _STATES = {
 class StoredStudy:
     """One study in Optuna's storage. Whatever write a kill cuts off, the rest can be resumed."""
 
-    def __init__(self, storage: optuna.storages.RDBStorage, study: Study) -> None:
+    def __init__(self, storage: optuna.storages.RDBStorage, study: Study, name: str) -> None:
         self._space, self._objective = study.space, study.objective
         self._directions = _directions(study.objective, study.runs_per_seed)
         self._study = optuna.create_study(
             storage=storage,
             sampler=optuna.samplers.RandomSampler(0),  # Unused: `suggestions` draws the settings.
-            study_name=study.name,
+            study_name=name,
             directions=self._directions,
             load_if_exists=True,
         )
 
-    def claim(self, definition: Mapping[str, Any]) -> None:
+    def claim(self, definition: Mapping[str, Any], secrets: Secrets) -> None:
         """Record what the study is, or refuse it if its name already means something else."""
+        definition = masked(json.loads(json.dumps(definition)), secrets)
         name, stored = self._study.study_name, self.get("rlharness")
         rename = "give this study another name with --name"
         if stored is None:
@@ -70,7 +75,7 @@ class StoredStudy:
                 f"study {name!r} has version {stored['version']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade rlharness"
             )
-        elif changes := _changes(stored["definition"], json.loads(json.dumps(definition))):
+        elif changes := _changes(masked(stored["definition"], secrets), definition):
             raise UsageError(
                 f"study {name!r} was started with another definition ({'; '.join(changes)}); "
                 f"undo the change, or {rename}"
@@ -85,6 +90,16 @@ class StoredStudy:
 
     def put(self, key: str, value: Any) -> None:
         self._study.set_user_attr(key, value)
+
+    def add_used_files(self, digests: Mapping[str, str]) -> None:
+        """Record the project's files that a run used. One seen in two states never matches."""
+        known = self.get("used_files") or {}
+        new = {
+            n: digest if known.get(n, digest) == digest else "edited"
+            for n, digest in digests.items()
+        }
+        if not new.items() <= known.items():
+            self.put("used_files", known | new)
 
     def trials(self) -> list[Trial]:
         """Our trials, without those that someone queued through Optuna."""
@@ -128,8 +143,14 @@ class StoredStudy:
 
 
 @contextlib.contextmanager
-def open_study(url: URL, study: Study) -> Iterator[StoredStudy]:
-    """Open or create a study, as its only driver."""
+def open_study(
+    url: URL, study: Study, changed_code: Callable[[StoredStudy], list[str]] = lambda _: []
+) -> Iterator[StoredStudy]:
+    """Open or create a study, as its only driver.
+
+    Results of different code are never mixed. Each version has a study of its own in Optuna, named
+    `NAME`, `NAME (2)` and so on, and `changed_code` tells whether one is of today's.
+    """
     name = study.name
     waiting = f"Another process is running study {name!r}; waiting for it to end."
     with _quiet(), explained_errors(url), exclusive(url, f"study:{name}", waiting):
@@ -141,8 +162,15 @@ def open_study(url: URL, study: Study) -> Iterator[StoredStudy]:
                 storage = optuna.storages.RDBStorage(text, {"poolclass": NullPool})
             except RuntimeError as error:  # Another release of Optuna made the tables.
                 raise UsageError(f"{public_url(url)}: {error}") from None
-        stored = StoredStudy(storage, study)
-        stored.claim(study.identity())
+        changed: list[str] = []
+        for number in itertools.count(1):
+            own_name = name if number == 1 else f"{name} ({number})"
+            stored = StoredStudy(storage, study, own_name)
+            if changed and stored.get("rlharness") is None:
+                note(f"{listed(changed, 3)} changed, so the study starts anew as {own_name!r}")
+            stored.claim(study.identity(), study.secrets())
+            if not (changed := changed_code(stored)):
+                break
         yield stored
 
 

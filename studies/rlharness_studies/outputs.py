@@ -5,9 +5,9 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from rlharness_core.execution.command import fill
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import write_experiment
-from rlharness_core.launching.command import fill
 from rlharness_core.records.study_result import StudyResult
 from rlharness_core.records.text import one_line
 from rlharness_core.running.shipping import import_paths

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlharness_core.execution.command import placeholders
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.searching import config_keys, first_refused
-from rlharness_core.launching.command import placeholders
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS, setting_text

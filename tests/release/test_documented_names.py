@@ -41,7 +41,7 @@ def test_each_command_takes_the_flags_that_it_is_shown_with():
         ("checking.md", ["check"]),
         ("verdicts.md", ["check"]),
         ("running.md", ["run", "ui", "check"]),
-        ("comparing.md", ["compare", "list", "delete", "import"]),
+        ("comparing.md", ["compare", "list", "delete", "import", "check"]),
         ("reports.md", ["report", "compare", "check", "study"]),
     ],
 )

@@ -169,17 +169,16 @@ def test_the_same_command_goes_on_after_a_kill_which_leaves_nothing(
 
 @pytest.mark.parametrize("how", [signal.SIGHUP, signal.SIGKILL])
 def test_no_side_of_a_check_outlives_it(project, tmp_path, monkeypatch, how):
-    for folder in (scratch := tmp_path / "tmp", pids := tmp_path / "pids"):
-        folder.mkdir()
+    (scratch := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
-    script = f"import os, time; open({str(pids)!r} + f'/{{os.getpid()}}', 'w')"
+    script = "import os, time; open(f'pid-{os.getpid()}', 'w')"
     commit(project, {"wait.py": f"{script}; time.sleep(600)"})
     with started(project, "check", "--", sys.executable, "wait.py") as driver:
-        wait_until(lambda: list(pids.iterdir()))
+        pids = wait_until(lambda: list(scratch.glob("*/tree/pid-*")))
         family = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(how)
         wait_until(lambda: all(has_ended(process.pid) for process in family))
-    assert all(has_ended(int(path.name)) for path in pids.iterdir())
+    assert all(has_ended(int(path.name.removeprefix("pid-"))) for path in pids)
     assert list(scratch.iterdir()) == []
 
 
@@ -187,7 +186,7 @@ def test_a_script_that_is_edited_meanwhile_does_not_run_as_the_recorded_one(proj
     edit(project / "train.py", "gain =", "open(__file__, 'a').write('# Edited.')\ngain =")
     first, second = run()
     assert (first.status, second.status) == ("finished", "failed")
-    assert "train.py was edited while the command ran" in second.error
+    assert "train.py, which was edited after the code was recorded" in second.error
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from rlharness_core.tracking.store import open_store
 from rlharness_studies.database import database_url
 from rlharness_studies.loading import load_study
 from rlharness_studies.optuna_study import open_study
-from tests.support import RLHARNESS, edit
+from tests.support import RLHARNESS
 
 TOY = {"trainer": "toy:Toy", "eval_episodes": 0, "checkpoint_every_seconds": 0}
 SMALL = {"experiment": TOY, "seeds": "0-1", "held_out_seeds": "50-52", "finalists": 1}
@@ -116,12 +116,11 @@ def test_a_grid_with_a_crash_from_its_first_trial_to_its_winners_run():
     assert updates() == before
 
     Path("broken").unlink()
-    edit(Path("toy.py"), "it broke", "mended")
     retried = rlharness.study(table, jobs=1, retry_failed=True)
     assert retried.trials[:4] == result.trials
     assert (cells(retried.trials)[4], retried.trials[4].state) == ((2, 1), "complete")
     assert {line[:6] for line in updates() - before} == {"(2, 1)"}
-    assert [warning[:11] for warning in retried.warnings] == ["toy changed"]
+    assert retried.warnings == ()
 
 
 def test_each_kind_of_failure_fails_only_its_own_trial():

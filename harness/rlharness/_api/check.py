@@ -13,7 +13,8 @@ from rlharness_core.checking.options import build_request
 from rlharness_core.checking.procedure import run_check
 from rlharness_core.checking.result import CheckResult, CheckWarning
 from rlharness_core.checking.text import check_json
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution.watchdog import scratch_folder
+from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.project import state_dir
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
@@ -64,7 +65,7 @@ def check(
                 f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
             )
             (kept,) = copy_stored(pages, state_dir(request.folder) / "reports" / f"{name}.html")
-        except OSError as error:  # A full disk costs the report, never the verdict.
+        except (OSError, UsageError) as error:  # A full disk costs the report, never the verdict.
             warning = CheckWarning("not_recorded", f"this check's report was not written: {error}")
             return replace(result, warnings=(*result.warnings, warning))
         return _recorded(replace(result, report=kept), store[0], files)

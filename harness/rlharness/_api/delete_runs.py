@@ -9,7 +9,7 @@ from rlharness._api.selecting import Names, Seeds
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count, first_lines, table_lines
-from rlharness_core.tracking.rows import StoredRun
+from rlharness_core.tracking.rows import FOREIGN, StoredRun
 from rlharness_core.tracking.store import open_store
 
 _MOST_SHOWN = 20
@@ -26,6 +26,7 @@ def delete_runs(
 ) -> tuple[StoredRun, ...]:
     """Delete stored runs, or the record of a check or study, and return what was deleted.
 
+    Only what rlharness stored is deleted, and never a run that another program logged.
     MLflow keeps what was deleted until `mlflow gc`, so its web interface can restore it.
 
     Args:
@@ -40,7 +41,10 @@ def delete_runs(
     if not name:
         raise UsageError("name the group or the run to delete; see `rlharness list`")
     found = list_runs(name, env=env, variant=variant, seeds=seeds, where=where)
-    runs = tuple(run for run in found if not run.is_record) or found
+    own = tuple(run for run in found if run.kind != FOREIGN)
+    if found and not own:
+        raise UsageError(f"another program logged {name!r}; rlharness deletes only its own runs")
+    runs = tuple(run for run in own if not run.is_record) or own
     if not runs:
         raise UsageError(f"no run of {name!r} fits the selection, so nothing was deleted")
     if training := sum(run.status == "running" for run in runs):

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlharness._api.run import Runs, interrupted
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
+from rlharness_core.records.secrets import masked
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.progress import TrainingProgress
@@ -19,9 +21,11 @@ from rlharness_core.running.recorded import (
     differences,
     manifest_of,
     recorded_code,
+    with_secrets,
 )
 from rlharness_core.running.runner import Runner
 from rlharness_core.running.submission import files_in
+from rlharness_core.sources.project import state_dir
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.rows import StoredRun
 from rlharness_core.tracking.store import Store, open_existing_store
@@ -38,7 +42,7 @@ def resume(
 ) -> Runs:
     """Go on with interrupted or failed runs from their last checkpoints, on their recorded code.
 
-    A command starts its unfinished seeds again.
+    A command starts its unfinished seeds again, and each finds its `{out}` as it left it.
     A run that has come to its end is returned as it is. `config` and `plan` are the first run's.
 
     Args:
@@ -63,16 +67,18 @@ def resume(
         if run.status in COMPLETE
     }
     unfinished = [
-        (choose_interpreter(manifest, python, local=not cluster), left)
+        (with_secrets(choose_interpreter(manifest, python, local=not cluster)), left)
         for manifest, pairs in batches
         if (left := [pair for pair in pairs if pair[0].run_id not in results])
     ]
     notes = [] if unfinished else ["nothing was left to do"]
     try:
-        with Runner(store, jobs=jobs, cluster=cluster) as runner:
+        with scratch_folder() as scratch, Runner(store, jobs=jobs, cluster=cluster) as runner:
+            # Here, a checkout stays with all that its runs write into it.
+            checkouts = scratch if cluster else state_dir() / "checkouts"
             results |= {
                 result.run_id: result
-                for result in _train(store, runner, unfinished, notes, local=not cluster)
+                for result in _train(store, runner, unfinished, notes, checkouts)
             }
     except KeyboardInterrupt:
         raise interrupted(names) from None
@@ -119,7 +125,7 @@ def _stored_result(
 
 
 def _train(
-    store: Store, runner: Runner, batches: list[_Batch], notes: list[str], *, local: bool
+    store: Store, runner: Runner, batches: list[_Batch], notes: list[str], checkouts: Path
 ) -> list[RunResult]:
     env_steps_left = [
         manifest.total_env_steps and max(manifest.total_env_steps - snapshot.env_steps, 0)
@@ -130,7 +136,8 @@ def _train(
     results: list[RunResult] = []
     with TrainingProgress("resume", env_steps_left) as progress:
         for manifest, pairs in batches:
-            code = recorded_code(store.project, manifest, local=local)
+            code = recorded_code(store.project, manifest, checkouts / manifest.submission)
+            code = code and replace(code, in_place=True)
             for run, snapshot in pairs:
                 note(f"{run.label}: going on from env step {snapshot.checkpoint_env_steps:,}")
             futures = runner.resume(
@@ -141,13 +148,18 @@ def _train(
             results += future.result()
             changed = differences(manifest, as_run_again(manifest, inspected.result(), results[-1]))
             if changed:
-                notes.append(f"since the run began: {'; '.join(changed)}")
+                said = f"since the run began: {'; '.join(changed)}"
+                notes.append(masked(said, runner.secrets_of(manifest)))
             if not manifest.reproducible:
                 notes.append("with these settings a seed is not bit-reproducible")
-    notes += [
+    notes += [_inexact(result) for result in results if result.resumed_inexactly]
+    return results
+
+
+def _inexact(result: RunResult) -> str:
+    if "command" in result.history.config:
+        return f"seed {result.seed} went on from its own files, so it has only its logs' curves"
+    return (
         f"seed {result.seed} could not be restored exactly (its environment's state, as a rule), "
         "so it differs from a run that was never interrupted"
-        for result in results
-        if result.resumed_inexactly
-    ]
-    return results
+    )

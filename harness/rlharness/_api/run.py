@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.experiments.command import Job, in_each_env
-from rlharness_core.experiments.loading import format_seeds, load_experiment
-from rlharness_core.launching.command import find_interpreter
+from rlharness_core.execution.command import fill, find_interpreter
+from rlharness_core.experiments.command import Command, Job, in_each_env
+from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult
+from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.running.command_loading import load_command
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import WorkerLostError
@@ -78,7 +80,7 @@ def run(
         job = load_experiment(experiment, settings=settings, seeds=seeds, name=name, envs=envs)
     elif command is not None and experiment is None:
         job = load_command(command, settings=settings, seeds=seeds, name=name, envs=envs)
-        job = replace(job, keep_outputs=True)
+        job = replace(job, reads_all_logs=True)
     else:
         raise UsageError("give either an experiment, or a command after `--`")
     per_env = in_each_env(job, envs)
@@ -93,7 +95,7 @@ def run(
             inspections = [future.result() for future in inspected]
         except WorkerLostError as error:
             raise UsageError(f"cannot load {getattr(job, 'trainer', job.name)}: {error}") from None
-        resolved = inspections[0].resolved
+        resolved = masked(inspections[0].resolved, _secrets_in(job, inspections[0]))
         for line in resolved.notes:
             note(f"note: {line}")
         config = {**resolved.settings, **({} if command else job.options())}
@@ -112,6 +114,11 @@ def run(
     for line in notes:
         note(f"note: {line}")
     return Runs(job.name, config, plan, tuple(results), (*resolved.notes, *notes), reproducible)
+
+
+def _secrets_in(job: Job, inspection: Inspection) -> dict[str, str]:
+    words = fill(job.argv, job.settings) if isinstance(job, Command) else ()
+    return find_secrets(words, job.settings, inspection.resolved.settings)
 
 
 _NO_TRAINING_SEEN = (

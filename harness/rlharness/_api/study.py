@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlharness_core.execution.command import find_interpreter
 from rlharness_core.experiments.seeds import format_seeds
-from rlharness_core.launching.command import find_interpreter
 from rlharness_core.records.study_result import StudyResult
 from rlharness_core.records.text import command_line
 from rlharness_studies.definition import Study

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable
 from http.client import HTTPConnection, HTTPException
 
-from rlharness_core.launching.process import Process
+from rlharness_core.execution.process import Process
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
+from rlharness_core.records.secrets import without_credentials
 from rlharness_core.tracking.store import open_store
-from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, StoreError, without_password
+from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, StoreError
 
 HOST, DEFAULT_PORT = "127.0.0.1", 5000
 
@@ -30,7 +31,7 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
     tracker = open_store().tracker
     uri = tracker.uri
     if uri.startswith(("http://", "https://")):
-        return without_password(uri)
+        return without_credentials(uri)
     port = _free_port(port)
     url = f"http://{HOST}:{port}"
     # MLflow otherwise opens on its pages for language models, which show no runs.
@@ -57,7 +58,7 @@ def ui(*, port: int | None = None, on_ready: Callable[[str], None] | None = None
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-3:]
                 raise StoreError(
-                    f"MLflow's server stopped: {without_password(' '.join(last_lines))}"
+                    f"MLflow's server stopped: {without_credentials(' '.join(last_lines))}"
                 )
         except KeyboardInterrupt:
             pass

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from rlharness._cli.shared import Outcome
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.records.verdicts import EXIT_ERROR
 
 EXIT_INTERRUPTED = 130
@@ -149,12 +150,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         outcome = _execute(words[:split], words[split + 1 :])
     except (UsageError, OSError) as error:
-        outcome = _failure(str(error), EXIT_ERROR)
+        outcome = _failure(masked(str(error), find_secrets(words)), EXIT_ERROR)
     except KeyboardInterrupt as interrupt:
         outcome = _failure(str(interrupt) or "interrupted", EXIT_INTERRUPTED)
     except Exception as error:  # Python's own exit code, 1, would read as a verdict.
-        traceback.print_exc()
-        outcome = _failure(f"unexpected {type(error).__name__}: {error}", EXIT_ERROR)
+        said = traceback.format_exc(), f"unexpected {type(error).__name__}: {error}"
+        trace, message = masked(said, find_secrets(words))
+        print(trace, end="", file=sys.stderr)
+        outcome = _failure(message, EXIT_ERROR)
     finally:
         for stop, handler in previous_handlers.items():
             signal.signal(stop, handler)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import rlharness
 from rlharness._cli.shared import Outcome, add_python
+from rlharness_core.records.text import first_lines, listed
 from rlharness_core.records.verdicts import Verdict, exit_code
 
 if TYPE_CHECKING:
@@ -37,17 +38,23 @@ def _summary(result: "Reproduction") -> str:
         return (
             f"first difference at env step {first.env_steps:,}: {first.metric} was {was}, is {now}"
         )
+    if result.fingerprint == result.recorded_fingerprint and result.saved_differences:
+        return "training is the same, but what it wrote to its files differs"
     return "every metric is the same, but the final parameters differ"
 
 
 def _details(result: "Reproduction") -> list[str]:
     known = [*result.notes, *result.differences]
+    left_out = [f"not compared: {listed(result.not_compared, 3)}"] if result.not_compared else []
     if result.identical:
-        return [f"although {line}" for line in known]
+        files = [f"compared too: {listed(result.saved_files, 3)}"] if result.saved_files else []
+        return [*files, *left_out, *(f"although {line}" for line in known)]
+    if result.error:
+        return known
     fingerprints = f"fingerprint was {result.recorded_fingerprint}, is {result.fingerprint}"
     if result.fingerprint == result.recorded_fingerprint:
         fingerprints = "the final parameters " + (
             "are the same" if result.fingerprint else "were not seen"
         )
     unknown = "code, packages and platform are as recorded; look for an unseeded random stream"
-    return [fingerprints, *(known or [unknown])]
+    return [*first_lines(result.saved_differences, 3), fingerprints, *(known or [unknown])]

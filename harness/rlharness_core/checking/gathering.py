@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from rlharness_core.checking.cache import TraceCache, cache_key
+from rlharness_core.checking.cache import TraceCache
 from rlharness_core.checking.evidence import (
     Evidence,
     MissingEvidenceError,
@@ -17,6 +17,7 @@ from rlharness_core.checking.replay.orders import JitterOrder, ReplayOrder
 from rlharness_core.checking.replay.replaying import replay, replay_with_jitter
 from rlharness_core.checking.setup import CheckSetup, StartAgainError
 from rlharness_core.checking.trace import Trace
+from rlharness_core.execution.inputs import input_key
 from rlharness_core.records.progress import note
 
 T = TypeVar("T")
@@ -29,8 +30,6 @@ class Gatherer:
         self._setup, self._cache = setup, cache
         self._evidence = Evidence()
         self._uncached: dict[str, Trace] = {}
-        self.traces: list[Trace] = []
-        """Of every run by itself so far."""
 
     def until_decided(self, decide: Callable[[Evidence], T]) -> T:
         while True:
@@ -50,7 +49,7 @@ class Gatherer:
         """Keep the base's first runs for later checks."""
         for key, trace in self._uncached.items() if self._cache else ():
             assert self._cache is not None
-            self._cache.save(key, trace, self._setup.isolation.lent)
+            self._cache.save(key, trace, self._setup.secrets)
 
     def _gather(self, orders: Sequence[Order[Any]]) -> None:
         setup = self._setup
@@ -74,13 +73,9 @@ class Gatherer:
         note(_progress(fresh) + (" (the base is cached)" if len(fresh) < len(orders) else ""))
         runs = self._setup.run_all(fresh)
         for order, run in zip(fresh, runs, strict=True):
-            self._add(order, trace := self._setup.trace_of(run))
+            self._evidence.add(order, trace := self._setup.trace_of(run))
             if key := self._key(order):
                 self._uncached[key] = trace
-
-    def _add(self, order: RunOrder, trace: Trace) -> None:
-        self._evidence.add(order, trace)
-        self.traces.append(trace)
 
     def _load(self, order: RunOrder) -> bool:
         key = self._key(order)
@@ -89,7 +84,7 @@ class Gatherer:
         if order.uncached:
             self._cache.forget(key)
         elif trace := self._cache.load(key, self._setup.new_folder("cached")):
-            self._add(order, trace)
+            self._evidence.add(order, trace)
             return True
         return False
 
@@ -106,7 +101,7 @@ class Gatherer:
         lines = order.shifted_clock or setup.changes.base_lines()
         probe = (conditions, request.max_episode_steps, lines)
         # A script may write down its commit, so the same files at another commit are another run.
-        return cache_key(side.tree_id, side.version.commit, run, probe, request.with_ignored)
+        return input_key(side.tree_id, side.version.commit, run, probe, request.with_ignored)
 
 
 def _progress(orders: Sequence[RunOrder]) -> str:

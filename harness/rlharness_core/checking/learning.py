@@ -43,7 +43,9 @@ def judge_learning(
 ) -> Comparison:
     """The sequential non-inferiority test. A seed that crashes or hangs makes it an `error`."""
     validate_learning(request)
-    with Runner(store, jobs=request.jobs, cluster=request.cluster, start=request.folder) as runner:
+    with Runner(
+        store, jobs=request.jobs, cluster=request.cluster, start=request.folder, hidden=True
+    ) as runner:
         runs = SeedRuns(base, head, request, runner)
         try:
             comparison = _look_until_decided(base, head, request, runs)

@@ -10,12 +10,9 @@ from rlharness_core.checking import diagnostics, scope
 from rlharness_core.checking.cache import TraceCache
 from rlharness_core.checking.causes.explaining import explain
 from rlharness_core.checking.deciding.finding import Finding
-from rlharness_core.checking.deciding.safeguards import gap
 from rlharness_core.checking.deciding.seed import decide
 from rlharness_core.checking.evidence import Conditions, SideError
 from rlharness_core.checking.gathering import Gatherer
-from rlharness_core.checking.isolation import Isolation, LeftBehind
-from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.lines.changes import Changes, find_changes
 from rlharness_core.checking.lines.coverage import Coverage
 from rlharness_core.checking.options import command_line
@@ -32,17 +29,20 @@ from rlharness_core.checking.result import CheckResult, CheckWarning, SideInfo
 from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.sides import Side, prepare_sides
 from rlharness_core.checking.trace import Trace
+from rlharness_core.execution.bootstrap import own_command
+from rlharness_core.execution.command import fill, find_interpreter, with_interpreter
+from rlharness_core.execution.containment import containment
+from rlharness_core.execution.warm_start import warm_up
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import load_experiment
-from rlharness_core.launching.bootstrap import own_command
-from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
-from rlharness_core.launching.warm_start import warm_up
-from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.records.text import listed
 from rlharness_core.records.verdicts import PASSING
 from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.privacy import private_texts
 from rlharness_core.sources.project import state_dir
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ def run_check(
     with scratch_folder() as workspace:
         python = request.head_python and find_interpreter(request.head_python)
         warm_up(with_interpreter(request.command or own_command(python, ""), python), python)
+        containment()
         base, head = prepare_sides(request, experiment, repository, workspace)
         changes = find_changes(base, head)
         result = CheckResult(
@@ -90,15 +91,18 @@ def run_check(
             diff=changes.diff,
         )
         meanwhile()
-        isolation = Isolation.of(repository, head.lent, (base, head))
-        setup = CheckSetup(request, repository, workspace, base, head, changes, isolation)
+        given = [(s.command, s.then, s.experiment and s.experiment.settings) for s in (base, head)]
+        texts = private_texts(repository, head.version.untracked_data)
+        secrets = find_secrets(given, request.settings, texts=texts)
+        setup = CheckSetup(request, repository, workspace, base, head, changes, secrets)
         try:
             result, finding = _compare_computation(setup, result)
         except SideError as error:
-            return replace(result, summary=str(error), advice=error.advice, output=error.output)
+            said = replace(result, summary=str(error), advice=error.advice, output=error.output)
+            return masked(said, secrets)
         if request.require == "no-worse" and not finding.passes and finding.seeds_may_settle:
             result = _compare_learning(setup, store(), result)
-    return _with_requirement(request, result)
+    return masked(_with_requirement(request, result), secrets)
 
 
 def _load_experiment(request: CheckRequest) -> Experiment | None:
@@ -125,7 +129,6 @@ def _seed_finding(setup: CheckSetup, seed: int, cache: TraceCache | None) -> Fin
     )
     if finding.verdict == "identical":
         _refuse_if_nothing_was_compared(setup, finding)
-    finding = _with_shared_files(setup, gatherer.traces, finding)
     if finding.verdict != "inconclusive":
         gatherer.keep_in_cache()
     is_intended = setup.request.require == "no-worse" and finding.seeds_may_settle
@@ -134,34 +137,9 @@ def _seed_finding(setup: CheckSetup, seed: int, cache: TraceCache | None) -> Fin
     return finding
 
 
-def _with_shared_files(setup: CheckSetup, traces: Sequence[Trace], finding: Finding) -> Finding:
-    """Name what runs wrote where others can see it. There is no pass if another run read it."""
-    earlier = LeftBehind(state_dir(setup.request.folder) / "left-behind.json")
-    written = {trace: setup.isolation.unshared(trace) for trace in traces}
-    fed = sorted(
-        path
-        for reader in traces
-        for path in reader.read
-        if any(path in paths for writer, paths in written.items() if writer is not reader)
-        or (path in earlier.paths and path not in written[reader])
-    )
-    earlier.add(everything := set().union(*written.values()))
-    if everything:
-        message = (
-            f"written where all runs share it, and not compared: {listed(sorted(everything), 3)}"
-        )
-        finding = replace(
-            finding, warnings=(*finding.warnings, CheckWarning("shared_files", message))
-        )
-    if not fed or not finding.passes:
-        return finding
-    summary = f"a run read {fed[0]}, which another run of a check had written"
-    return gap(finding, summary, "Delete that file, and have the trainer keep it under {out}.")
-
-
 def _refuse_if_nothing_was_compared(setup: CheckSetup, finding: Finding) -> None:
     traces = (finding.base, finding.head)
-    used = any(exported(t.ran) or t.read & setup.changes.paths for t in traces)
+    used = any(t.own_code or t.read & setup.changes.paths for t in traces)
     if not used and setup.same_command and finding.base.python == finding.head.python:
         raise SideError(
             "nothing was compared: no code of this repository ran, and both sides have "

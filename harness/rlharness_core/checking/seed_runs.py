@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from rlharness_core.checking.isolation import Isolation
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import Side
 from rlharness_core.experiments.command import Command, Job
@@ -16,8 +15,6 @@ from rlharness_core.records.manifest import CodeState
 from rlharness_core.records.results import RunResult
 from rlharness_core.running.progress import TrainingProgress
 from rlharness_core.running.runner import Runner
-from rlharness_core.sources.bundle import CodeBundle
-from rlharness_core.sources.project import project_root
 
 
 class SeedError(Exception):
@@ -33,24 +30,6 @@ class SeedRuns:
 
     def __init__(self, base: Side, head: Side, request: CheckRequest, runner: Runner) -> None:
         self._sides, self._request, self._runner = (base, head), request, runner
-        origin = project_root(request.folder)
-        isolation = Isolation.of(origin, head.lent, (base, head))
-        for side in self._sides:
-            isolation.copy_lent(side.tree)
-        private = () if request.cluster else tuple(map(str, isolation.viewed))
-        self._code = {
-            side.label: replace(
-                CodeBundle.of(
-                    side.tree,
-                    side.source_roots,
-                    side.folder,
-                    for_other_machines=bool(request.cluster),
-                ),
-                origin=str(origin),
-                private_folders=private,
-            )
-            for side in self._sides
-        }
         self._runs: dict[str, list[RunHistory]] = {side.label: [] for side in self._sides}
         self._ended: queue.SimpleQueue[tuple[Side, str | None, RunResult | BaseException]]
         self._ended = queue.SimpleQueue()
@@ -70,8 +49,7 @@ class SeedRuns:
         work = [(side, env, self._job(side, env, seeds)) for env in envs for side in self._sides]
         # Everything is validated before anything is trained.
         inspected = [
-            self._runner.inspect(job, code=self._code[side.label], python=side.python)
-            for side, _, job in work
+            self._runner.inspect(job, code=side.code, python=side.python) for side, _, job in work
         ]
         inspections = [future.result() for future in inspected]
         lengths = [inspection.total_env_steps for inspection in inspections for _ in seeds]
@@ -103,7 +81,7 @@ class SeedRuns:
         self._runner.submit(
             job,
             group=self.stored_name(side),
-            code=self._code[side.label],
+            code=side.code,
             state=CodeState(side.commit) if side.commit else None,
             python=side.python,
             reuse="store" if side.label == "base" and self._request.cache else "none",

@@ -5,16 +5,13 @@ import itertools
 import json
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from rlharness_core.checking import experiment_side
-from rlharness_core.checking.evidence import Conditions, RunOrder, SideError
-from rlharness_core.checking.isolation import Isolation, RunFiles
-from rlharness_core.checking.leaks import find_leak
+from rlharness_core.checking.evidence import RunOrder, SideError
 from rlharness_core.checking.lines.changes import Changes
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import Side
@@ -25,14 +22,15 @@ from rlharness_core.checking.trace import (
     Trace,
     read_trace,
 )
-from rlharness_core.launching.bootstrap import own_command
-from rlharness_core.launching.command import fill
-from rlharness_core.launching.fork_server import COLD_MARKER
-from rlharness_core.launching.probed_run import POLL_SECONDS, Launch, ProbedRun
-from rlharness_core.launching.views import compiler_cache
-from rlharness_core.launching.watchdog import remove_folder, scratch_folder
+from rlharness_core.execution.bootstrap import own_command
+from rlharness_core.execution.command import fill
+from rlharness_core.execution.fork_server import COLD_MARKER
+from rlharness_core.execution.run import Run, Spec, wait_for
+from rlharness_core.execution.run_folders import HiddenFolders
 from rlharness_core.probe.options import ProbeOptions, Replaying, Tracing
 from rlharness_core.records.progress import note
+from rlharness_core.records.secrets import Secrets
+from rlharness_core.records.snapshot import INPUTS_FILE
 
 _OUT_OF_GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 
@@ -59,7 +57,7 @@ class CheckSetup:
     base: Side
     head: Side
     changes: Changes
-    isolation: Isolation
+    secrets: Secrets
     total_env_steps: Mapping[str, int] = field(default_factory=dict)
     """By side, where an experiment is shrunk."""
     limits: Limits = field(default_factory=Limits)
@@ -93,23 +91,14 @@ class CheckSetup:
     def same_command(self) -> bool:
         return self.commands(self.base, 0) == self.commands(self.head, 0)
 
-    def run_all(self, orders: Sequence[RunOrder], mode: str = "train") -> list["Run"]:
+    def run_all(self, orders: Sequence[RunOrder], mode: str = "train") -> list["SideRun"]:
         """Run to the end, two at a time unless `--jobs` or the limits say otherwise."""
         at_once = 1 if self.limits.in_turns else self.request.jobs or 2
-        runs: list[Run] = []
         with contextlib.ExitStack() as stack:
-            while (busy := sum(not run.finished() for run in runs)) or len(runs) < len(orders):
-                for run in runs:
-                    run.raise_problem()
-                if busy < at_once and len(runs) < len(orders):
-                    runs.append(stack.enter_context(Run(self, orders[len(runs)], mode=mode)))
-                else:
-                    time.sleep(POLL_SECONDS)
-        for run in runs:
-            run.raise_problem()
-        return runs
+            started = (stack.enter_context(SideRun(self, order, mode=mode)) for order in orders)
+            return wait_for(started, at_once, _raise_problems)
 
-    def trace_of(self, run: "Run") -> Trace:
+    def trace_of(self, run: "SideRun") -> Trace:
         """The trace of a run that ended well, if it shows training by the side's own code."""
         trace, side = read_trace(run.folder), run.side
         if not trace.started:
@@ -118,8 +107,6 @@ class CheckSetup:
                 "Run Python 3.10 or later, without -I, -E or -S, and keep PYTHONPATH.",
                 run.output(),
             )
-        if leak := find_leak(trace, side, self.repository, self.changes, list(self.isolation.lent)):
-            raise SideError(f"the {side.label} {leak[0]}", leak[1])
         if trace.crash:
             summary = (
                 f"a process of the {side.label} crashed ({trace.crash}), and the command went on"
@@ -134,7 +121,7 @@ class CheckSetup:
         return trace
 
 
-class Run:
+class SideRun:
     """One run of a side, which starts when this is made: its command, and then any second one.
 
     Poll `finished`. Leaving the context ends its processes, and keeps its outputs in `folder`.
@@ -151,20 +138,29 @@ class Run:
         self.order, self.side, self._setup = order, setup.side_of(order), setup
         self.folder, self._replaying = setup.new_folder(order.side), replaying
         self._commands = setup.commands(self.side, order.conditions.seed, mode)
-        self._exits = contextlib.ExitStack()
-        self._temporary = self._exits.enter_context(scratch_folder())
-        self._files = RunFiles(Path(f"{self.folder}-files"), self.side, setup.isolation)
-        self._unprobed: list[str] = []
-        self._stage = 0
+        gpus = _rotated_gpus(int(self.folder.name.partition("-")[0]))
+        spec = Spec(
+            self.side.code,
+            self.side.python,
+            hidden=True,
+            words=list(itertools.chain(*self._commands)),
+            variables={"PYTHONHASHSEED": str(order.hash_seed), **gpus},
+            timeout_seconds=setup.request.timeout_seconds,
+            may_fork=not setup.limits.cold_starts,
+        )
+        self._run, self._stage = Run(spec, self.folder), 0
+        self.excuse_waiting, self.output = self._run.excuse_waiting, self._run.output
         if kept := order.conditions.from_files:
-            self._files.start_from(kept)
+            assert isinstance(self._run.folders, HiddenFolders)
+            self._run.folders.start_from(kept)
             self._stage = len(self._commands) - 1
-        self._current = self._start(None)
+        self._start(None)
 
-    def _start(self, updates_before: int | None) -> ProbedRun:
-        setup, side, order, files = self._setup, self.side, self.order, self._files
-        conditions: Conditions = order.conditions
-        lines = setup.changes.base_lines() if side is setup.base else setup.changes.head_lines()
+    def _start(self, updates_before: int | None) -> None:
+        setup, order, conditions = self._setup, self.order, self.order.conditions
+        lines = (
+            setup.changes.base_lines() if self.side is setup.base else setup.changes.head_lines()
+        )
         tracing = Tracing(
             budget=conditions.budget,
             lines={} if order.repeat else lines,
@@ -173,80 +169,52 @@ class Run:
             by_slot=conditions.by_slot,
             parts=conditions.parts,
             keeps_values=conditions.keeps_values,
-            shifted_clock=order.shifted_clock,
             stage=self._stage,
             updates_before=updates_before,
             replaying=self._replaying,
         )
-        variables = {
-            "TMPDIR": str(self._temporary),
-            "TORCHINDUCTOR_CACHE_DIR": str(compiler_cache()),
-            "PYTHONHASHSEED": str(order.hash_seed),
-            "MLFLOW_TRACKING_URI": None,  # A check's runs do not belong on the team's server.
-            **_rotated_gpus(int(self.folder.name.partition("-")[0])),
-        }
-        launch = Launch(
-            self._commands[self._stage],
-            files.tree,
-            files.out,
-            side.folder,
-            side.source_roots,
-            side.python,
-            variables,
-            files.view,
-            setup.isolation.sites,
-            may_fork=not setup.limits.cold_starts,
-        )
-        return ProbedRun(launch, ProbeOptions(str(self.folder), tracing, str(setup.repository)))
+        options = ProbeOptions(tracing, shifted_clock=order.shifted_clock)
+        shared = [Path(self._replaying.spool)] if self._replaying else []
+        self._run.start(self._commands[self._stage], options, shared=shared)
 
     def finished(self) -> bool:
-        if not self._current.finished(self._setup.request.timeout_seconds):
+        run = self._run
+        if not run.finished():
             return False
-        last = self._stage == len(self._commands) - 1
-        if last or self._current.problem or self._current.reached_budget():
+        if self._stage == len(self._commands) - 1 or run.problem or run.reached_budget():
             return True
         if self.side is self._setup.base and not self.order.repeat:
-            self._files.keep_outputs(self.folder / FIRST_STAGE_OUTPUTS, move=False)
-        self._unprobed += self._current.unprobed
+            run.keep_outputs(self.folder / FIRST_STAGE_OUTPUTS, move=False)
         # Against a base that runs unbroken, the two commands count as one training.
         as_one = not self._setup.base.then
         self._stage += 1
-        self._current = self._start(read_trace(self.folder).most_updates if as_one else None)
+        self._start(read_trace(self.folder).most_updates if as_one else None)
         return False
-
-    def excuse_waiting(self) -> None:
-        self._current.excuse_waiting()
 
     def stop(self) -> None:
         del self._commands[self._stage + 1 :]
-        self._current.stop()
-
-    def output(self) -> str:
-        return self._current.output()
+        self._run.stop()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, exception_type: object, *details: object) -> None:
-        try:
-            self._current.stop()
+        with self._run as run:
+            run.stop()
             if exception_type is None:
-                self._files.keep_outputs(self.folder / OUTPUTS, move=True)
-                facts = {
-                    "own_folders": [str(self._files.root), str(self._temporary)],
-                    "unprobed": [*self._unprobed, *self._current.unprobed],
-                }
+                run.keep_outputs(self.folder / OUTPUTS, move=True)
+                facts = {"own_folders": [str(run.folders.root)], "unprobed": run.unprobed}
                 (self.folder / RUN_FACTS).write_text(json.dumps(facts))
-        finally:
-            remove_folder(self._files.root)
-            self._exits.close()
+                (self.folder / INPUTS_FILE).write_bytes(run.packed_inputs())
 
     def raise_problem(self) -> None:
-        problem, label = self._current.problem, self.side.label
+        problem, label = self._run.problem, self.side.label
         if problem is None:
             return
+        if problem.is_fault:
+            raise SideError(f"the {label} {problem.what}", problem.advice)
         if (refusal := self.folder / experiment_side.REFUSAL_FILE).exists():
-            reason = refusal.read_text("utf-8").replace(f"{self._files.tree}/", "")
+            reason = refusal.read_text("utf-8").replace(f"{self._run.folders.tree}/", "")
             raise SideError(
                 f"the {label} cannot run the experiment: {reason}",
                 "If the change renames a key, give each side its own: `--base-set`, `--head-set`.",
@@ -260,17 +228,16 @@ class Run:
             limits.in_turns = True
             raise StartAgainError
         whose = f"{label}'s second command" if self._stage else label
-        summary = f"the {whose} {problem}"
+        summary = f"the {whose} {problem.what}"
         if trace.non_finite:
             time_ns, what = min(trace.non_finite)
             step = trace.optimizer_steps_before(time_ns) + what.startswith("parameter")
             summary += f"; the {what} had become NaN or infinite by optimizer step {step:,}"
-        raise SideError(summary, self._advice(problem, output), output, side=self.order.side)
+        advice = problem.advice or self._advice(problem.what, output)
+        raise SideError(summary, advice, output, side=self.order.side)
 
     def _advice(self, problem: str, output: str) -> str:
         last_line = output.rpartition("\n")[2]
-        if "hung" in problem:
-            return "If it is only slow, raise `--timeout`."
         if "can't open file" in last_line or "could not start" in problem:
             return (
                 f"Is that file in {self.side.revision}? Commit it, keep it outside of the "
@@ -283,6 +250,11 @@ class Run:
                 "Files that git ignores are not checked out. Lend them with `--with-ignored PATH`."
             )
         return ""
+
+
+def _raise_problems(runs: Sequence[SideRun]) -> None:
+    for run in runs:
+        run.raise_problem()
 
 
 def _module_advice(module: str, side: Side, repository: Path) -> str:

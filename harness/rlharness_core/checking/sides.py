@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlharness_core.checking.request import CheckRequest
+from rlharness_core.execution.command import fill, find_interpreter, with_interpreter
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.launching.command import fill, find_interpreter, with_interpreter
 from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.checkouts import Missing, check_out
+from rlharness_core.sources.code import Code
 from rlharness_core.sources.roots import source_roots
 from rlharness_core.sources.versions import CodeVersion, VersionStore
 
@@ -42,6 +43,22 @@ class Side:
     """The paths in the checkout that are links to files which git ignores."""
     missing: tuple[Missing, ...] = ()
     """The submodules and LFS files that the checkout lacks. Both sides lack the same ones."""
+    differing: frozenset[str] = frozenset()
+    """The files in which the two sides and the working tree are not all alike."""
+
+    @property
+    def code(self) -> Code:
+        return Code(
+            self.tree,
+            self.source_roots,
+            self.folder,
+            origin=self.version.store.repository,
+            name=self.revision,
+            content_id=self.tree_id,
+            differing=self.differing,
+            lent=self.lent,
+            private=self.version.untracked_data,
+        )
 
     @property
     def commit(self) -> str | None:
@@ -88,6 +105,10 @@ def prepare_sides(
                 roots.append((place.relative_to(repository) if inside else place).as_posix())
         sides.append(replace(side, source_roots=tuple(dict.fromkeys(roots))))
     _report_missing(*sides)
+    base, head = (side.version for side in sides)
+    working = head if request.head is None else versions.of_working_tree(lambda _: False)
+    differing = versions.changed_paths(base, head) | versions.changed_paths(head, working)
+    sides = [replace(side, differing=differing) for side in sides]
     for root in asked_roots:
         if not any((side.tree / root).is_dir() for side in sides):
             raise UsageError(f"--source-root {root} is a folder of neither revision")

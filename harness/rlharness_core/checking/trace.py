@@ -12,8 +12,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.launching.evaluation import Activity, training_environments
-from rlharness_core.launching.trace_files import Entry, read_topic
+from rlharness_core.execution.evaluation import Activity, training_environments
+from rlharness_core.execution.inputs import Inputs
+from rlharness_core.execution.trace_files import Entry, read_topic
 from rlharness_core.probe import records
 
 RUN_FACTS = "facts.json"
@@ -113,8 +114,6 @@ class Trace:
     own_folders: list[str] = field(default_factory=list)
     ran: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
-    listed: set[str] = field(default_factory=set)
     """Paths are relative inside the checkout, and absolute outside of it."""
     lines: dict[tuple[str, int | str], int] = field(default_factory=dict)
     """The time at which each traced line first ran."""
@@ -125,6 +124,11 @@ class Trace:
     @property
     def cut_short(self) -> bool:
         return self.stopped_at_budget_ns is not None
+
+    @property
+    def own_code(self) -> set[str]:
+        """The files of its checkout that ran."""
+        return {path for path in self.ran if not path.startswith("/")}
 
     @cached_property
     def trained(self) -> list[Tensor]:
@@ -329,15 +333,10 @@ def _add_stream(trace: Trace, stream: Stream, record: records.NewStream) -> Stre
 
 def _read_processes(trace: Trace, learners: set[int]) -> None:
     inside = f"{json.loads((trace.folder / 'options.json').read_bytes())['tree']}/"
-    paths = {
-        records.RanFile: trace.ran,
-        records.ReadFile: trace.read,
-        records.WroteFile: trace.written,
-        records.ListedFolder: trace.listed,
-    }
+    inputs = Inputs(trace.folder)
+    trace.ran = {path.removeprefix(inside) for path in inputs.ran}
+    trace.read = {path.removeprefix(inside) for path in inputs.read}
     for timestamp_ns, pid, record in _until_budget(trace, records.PROCESS):
-        if type(record) in paths:
-            paths[type(record)].add(record.path.removeprefix(inside))
         match record:
             case records.RanLine():
                 place = (record.path.removeprefix(inside), record.line)

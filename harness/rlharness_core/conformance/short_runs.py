@@ -11,6 +11,7 @@ import numpy as np
 from rlharness_core.experiments.protocol import TrainerGroup
 from rlharness_core.records.histories import Curve
 from rlharness_core.records.metric_difference import first_difference
+from rlharness_core.records.timings import is_timing
 from rlharness_core.running.checkpoints import fingerprint
 from rlharness_core.running.metric_log import MetricLog
 from rlharness_core.running.updates import run_updates
@@ -54,7 +55,8 @@ def short_runs(
 
 def describe_difference(one: ShortRun, other: ShortRun) -> str:
     """The first difference in words, or an empty text if there is none."""
-    if first := first_difference(one.curves, other.curves):
+    metrics = {name for name in (*one.curves, *other.curves) if not is_timing(name)}
+    if first := first_difference(one.curves, other.curves, metrics):
         values = (
             "missing" if each is None else each for each in (first.recorded, first.reproduced)
         )

@@ -27,8 +27,8 @@ class Command:
     seeds: tuple[int, ...] = (0,)
     timeout_seconds: float = math.inf
     """How long it may go without stepping an environment or an optimizer."""
-    keep_outputs: bool = False
-    """Whether the files under `{out}` are kept, and logs that it writes elsewhere are read too."""
+    reads_all_logs: bool = False
+    """Whether the logs that it writes outside of `{out}` are read too."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -45,7 +45,7 @@ class Command:
         timeout = (
             {"timeout_seconds": self.timeout_seconds} if self.timeout_seconds < math.inf else {}
         )
-        return {**timeout, "keep_outputs": self.keep_outputs}
+        return {**timeout, "reads_all_logs": self.reads_all_logs}
 
 
 Job = Experiment | Command

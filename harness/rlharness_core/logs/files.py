@@ -70,12 +70,16 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield path
 
 
+def size_limit(path: Path) -> int:
+    return MAX_EVENT_BYTES if _is_event_file(path) else MAX_TEXT_BYTES
+
+
 def refuse_oversized(paths: Sequence[Path]) -> None:
     """Refuse files that are over the size limits, before any of them is read."""
     total = 0
     for path in paths:
         size = path.stat().st_size
-        limit = MAX_EVENT_BYTES if _is_event_file(path) else MAX_TEXT_BYTES
+        limit = size_limit(path)
         if size > limit:
             raise UsageError(
                 f"{path}: {size / 1e6:,.0f} MB is over the size limit of {limit / 1e6:,.0f} MB"

@@ -73,14 +73,26 @@ def read_group(path: str | Path, layout: str | None = None) -> RunGroup:
 def read_run(folder: Path) -> RunHistory | None:
     """All logs under a folder as one run, or None if they hold no point."""
     reading = ReadOptions(is_one_run=True)
-    paths = files.find_logs(folder) if folder.is_dir() else []
-    files.refuse_oversized(paths)
+    paths = _small_enough(files.find_logs(folder) if folder.is_dir() else [], reading)
     runs = layout.folder_runs(folder, layout.read_found(folder.parent, paths, reading), reading)
     if len(runs) > 1:
         raise UsageError(f"{folder}: the logs hold {len(runs)} runs; write only this seed's there")
     history = merge_logs(folder.name, folder, runs[0].logs, reading)
     show_notes(reading.notes)
     return history if history.curves else None
+
+
+def _small_enough(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
+    """A run may write what it likes, such as samples, so a file past the limits is passed over."""
+    kept, total_bytes = set(), 0
+    for path in sorted(paths, key=lambda path: path.stat().st_size):
+        size = path.stat().st_size
+        if size <= min(files.size_limit(path), files.MAX_GROUP_BYTES - total_bytes):
+            kept.add(path)
+            total_bytes += size
+        else:
+            reading.notes.append(f"{path.name} is too large to read as a log, and is passed over")
+    return [path for path in paths if path in kept]
 
 
 def find_runs(paths: Sequence[Path], reading: ReadOptions) -> list[FoundRun]:

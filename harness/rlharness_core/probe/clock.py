@@ -5,8 +5,8 @@ standard library and the libraries that wait on timeouts keep the true clock.
 """
 
 import datetime
-import itertools
 import sys
+import threading
 import time
 from typing import Any
 
@@ -19,30 +19,31 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _TRUE_CLOCK_PACKAGES = {
     *sys.stdlib_module_names,
     *("torch", "filelock", "tqdm", "urllib3", "psutil", "ray", "grpc", "zmq", "wandb"),
-    __name__.partition(".")[0],
+    *(__name__.partition(".")[0], "rlharness_core"),
 }
 
 
-def shift_clock() -> None:
-    readings = itertools.count(1)
+def shift_clock(stopped_at: float | None) -> None:
+    """If the true clock is taken to have stopped, the readings are the same in every such run."""
+    thread = threading.local()
 
-    def shift_seconds(offset_seconds: float) -> float:
-        caller = sys._getframe(2).f_globals.get("__name__") or ""
+    def read(clock: Any, is_date: bool = True, per_second: int = 1) -> Any:
+        caller, reading = sys._getframe(2).f_globals.get("__name__") or "", clock()
         if caller != "__main__" and caller.partition(".")[0] in _TRUE_CLOCK_PACKAGES:
-            return 0.0
-        reading = next(readings)
-        return offset_seconds + _SECONDS_PER_READING * reading
+            return reading
+        thread.readings = getattr(thread, "readings", 0) + 1
+        shift_seconds = _OFFSET_SECONDS * is_date + _SECONDS_PER_READING * thread.readings
+        start = reading if stopped_at is None else type(reading)(stopped_at * per_second)
+        return start + type(reading)(shift_seconds * per_second)
 
     def shifted(name: str, per_second: int) -> Any:
         clock = getattr(time, name)
-        offset_seconds = _OFFSET_SECONDS if name.startswith("time") else 0
 
         class Clock:  # A function would become a method where a class keeps it.
             __name__ = name
 
             def __call__(self) -> Any:
-                reading = clock()
-                return reading + type(reading)(shift_seconds(offset_seconds) * per_second)
+                return read(clock, name.startswith("time"), per_second)
 
             def __reduce__(self) -> Any:
                 return getattr, (time, name)
@@ -55,11 +56,10 @@ def shift_clock() -> None:
         setattr(time, f"{name}_ns", shifted(f"{name}_ns", 10**9))
 
     def strftime(form: str, *when: Any) -> str:
-        now = true_time() + shift_seconds(_OFFSET_SECONDS)
-        return true_strftime(form, *(when or [true_localtime(now)]))
+        return true_strftime(form, *(when or [true_localtime(read(true_time))]))
 
     def now(cls: Any, tz: Any = None) -> Any:
-        return cls.fromtimestamp(true_time() + shift_seconds(_OFFSET_SECONDS), tz)
+        return cls.fromtimestamp(read(true_time), tz)
 
     time.strftime = strftime
     replace_attribute(datetime.datetime, "now", classmethod(now))

@@ -1,88 +1,130 @@
-"""Record which files a process runs and reads, and keep today's code out of its import path."""
+"""Record the files, folders and variables that a run uses, each as it was when first used."""
 
 import functools
 import os
+import stat
 import sys
-from pathlib import Path
+from collections.abc import Callable, Collection
+from types import FrameType
 from typing import Any
 
-from .imports import after_import
-from .lines import LineTracer
 from .log import Log
-from .records import ListedFolder, RanFile, ReadFile, WroteFile
+from .records import Used
 
-_OWN_PACKAGE = f"{Path(__file__).resolve().parent.parent}{os.sep}"
-_NOT_INPUTS = ("/proc/", "/sys/", "/dev/")
-
-
-def restore_import_path(entries: list[str]) -> None:
-    """Put back what a launcher script dropped from PYTHONPATH, after the script's own entries."""
-    given = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    if missing := [entry for entry in entries if entry not in given]:
-        os.environ["PYTHONPATH"] = os.pathsep.join([*given, *missing])
-        position = next((at for at, entry in enumerate(sys.path) if entry.endswith(".zip")), 0)
-        sys.path[position:position] = missing
-
-
-def redirect_import_path(repository: str, tree: str) -> None:
-    """Point the entries that an editable install made into the repository at the export."""
-    for position, entry in enumerate(sys.path):
-        path = Path(entry).resolve()
-        if path.is_relative_to(repository) and not path.is_relative_to(tree):
-            exported = Path(tree, path.relative_to(repository))
-            if exported.is_dir() and not path.is_relative_to(Path(sys.prefix).resolve()):
-                sys.path[position] = str(exported)
+SUPERVISED_VARIABLE = "RLHARNESS_SUPERVISED"
+"""Set in the processes that a supervisor watches."""
+OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_NOT_INPUTS = ("/proc/", "/sys/", "/dev/", f"{OWN_PACKAGE}/")
+_SHARED_MEMORY = "/dev/shm/"
+_LISTINGS = ("listed", "scanned")
+_FINDERS_OF_MODULES = {
+    *("importlib", "_frozen_importlib_external", "importlib_metadata", "pkgutil", "pkg_resources"),
+    "rlharness_core",
+}
 
 
-def watch_files(log: Log, tracer: LineTracer) -> None:
-    seen: set[tuple[type, str]] = set()
+def stamp_of(path: str) -> Any:
+    """What changes when a file does. It is None where there is nothing."""
+    try:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            return f"link to {os.readlink(path)}"
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISREG(status.st_mode):
+        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return "folder" if stat.S_ISDIR(status.st_mode) else "special"
 
-    def record(kind: type[ListedFolder | RanFile | ReadFile | WroteFile], filename: str) -> None:
-        if (kind, filename) in seen:
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+class FileRecorder:
+    """Both the probe and the supervisor of a run write through this."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._noted: set[tuple[str, str]] = set()
+
+    def note(self, how: str, path: str) -> None:
+        """`path` is real and absolute."""
+        is_input = not path.startswith(_NOT_INPUTS) or path.startswith(_SHARED_MEMORY)
+        if is_input and (how, path) not in self._noted and "/__pycache__" not in path:
+            self._noted.add((how, path))
+            described = names_in if how in _LISTINGS else stamp_of
+            self._log.write(Used(how, path, described(path)))
+
+
+def watch_files(log: Log, on_code: Callable[[str, str], None]) -> None:
+    """Record what only Python knows: which files it runs, and why it lists a folder.
+
+    Where no supervisor sees what every program opens, this also records what Python opens.
+    `on_code` gets each file that is about to run, as its code spells it and by its real path.
+    """
+    opens_too = SUPERVISED_VARIABLE not in os.environ
+    recorder, seen = FileRecorder(log), set[tuple[str, str]]()
+    real_folder = functools.cache(os.path.realpath)
+
+    def note(how: str, name: str) -> None:
+        if (how, absolute := os.path.abspath(name)) in seen:
             return
-        seen.add((kind, filename))
-        path = os.path.realpath(filename)
-        if not path.startswith((_OWN_PACKAGE, log.folder + os.sep, *_NOT_INPUTS)):
-            log.write(kind(path))
-        if kind is RanFile:
-            tracer.file_starts(filename, path)
+        seen.add((how, absolute))
+        folder, last = os.path.split(absolute)
+        path = os.path.join(real_folder(folder), last)
+        path = os.path.realpath(path) if os.path.islink(path) else path
+        seen.add((how, path))  # Noting a listing lists the folder again.
+        recorder.note(how, path)
+        if how == "ran":
+            on_code(name, path)
 
     def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":
             filename = getattr(arguments[0], "co_filename", "<")
             if not filename.startswith("<"):
-                record(RanFile, filename)
-        elif event == "open":
-            path, _, flags = arguments
-            if not isinstance(path, int) and ".pyc" not in (filename := os.fsdecode(path)):
-                if flags & (os.O_WRONLY | os.O_RDWR):
-                    record(WroteFile, filename)
-                if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-                    record(ReadFile, filename)
+                note("ran", filename)
         elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            record(ListedFolder, os.fsdecode(arguments[0] or "."))
-        elif event == "sqlite3.connect" and isinstance(arguments[0], str | os.PathLike):
-            record(ReadFile, os.fsdecode(arguments[0]))
-        elif event == "os.rename" and ".pyc" not in (filename := os.fsdecode(arguments[1])):
-            record(WroteFile, filename)
+            is_import = _package_of(_caller(_FINDERS_OF_MODULES)) in _FINDERS_OF_MODULES
+            note("searched" if is_import else "listed", os.fsdecode(arguments[0] or "."))
+        elif opens_too and event == "open" and not isinstance(arguments[0], int):
+            writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            note("wrote" if writes else "read", os.fsdecode(arguments[0]))
 
-    def noting(module: Any, name: str, kind: Any, position: int, keyword: str) -> None:
-        """Record the files of a function whose compiled code opens them by itself."""
-        original = getattr(module, name)
-
-        @functools.wraps(original)
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            target = args[position] if len(args) > position else kwargs.get(keyword)
-            if isinstance(target, str | os.PathLike):
-                record(kind, os.fsdecode(target))
-            return original(*args, **kwargs)
-
-        setattr(module, name, noted)
-
-    def watch_safetensors(module: Any) -> None:
-        noting(module, "save_file", WroteFile, 1, "filename")
-        noting(module, "load_file", ReadFile, 0, "filename")
-
+    for entry in sys.path:
+        note("on the path", entry)
     sys.addaudithook(on_audit_event)
-    after_import("torch", lambda module: noting(module, "save", WroteFile, 1, "f"))
-    after_import("safetensors.torch", watch_safetensors)
+
+
+def watch_variables(log: Log, names: Collection[str]) -> None:
+    """Record which of these variables the user's own code reads."""
+    unread, original = set(names), type(os.environ).__getitem__
+
+    def read(variables: Any, name: Any) -> Any:
+        if name in unread and _is_users(_caller(())):
+            unread.discard(name)
+            log.write(Used("variable", name, None))
+        return original(variables, name)
+
+    type(os.environ).__getitem__ = read  # type: ignore[method-assign]
+
+
+def _caller(wanted: Collection[str]) -> FrameType:
+    """The innermost frame that is in a wanted package, or is not in the standard library."""
+    frame = sys._getframe(1)
+    while frame.f_back and (package := _package_of(frame)) not in wanted:
+        if package not in sys.stdlib_module_names and package != __package__:
+            break
+        frame = frame.f_back
+    return frame
+
+
+def _is_users(frame: FrameType) -> bool:
+    others = (*sys.stdlib_module_names, __package__, "rlharness_core")
+    return "-packages/" not in frame.f_code.co_filename and _package_of(frame) not in others
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

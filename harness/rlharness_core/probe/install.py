@@ -11,8 +11,9 @@ from .determinism import pin_algorithms
 from .draws import Draws
 from .environments import shorten_episodes, watch_environments
 from .episodes import EpisodeRecorder
-from .files import redirect_import_path, restore_import_path, watch_files
+from .files import OWN_PACKAGE, watch_files, watch_variables
 from .generators import watch_draws
+from .import_path import redirect_import_path, restore_import_path
 from .imports import after_import
 from .learner import Learner
 from .lines import LineTracer
@@ -20,14 +21,16 @@ from .link import Link
 from .lockstep import Lockstep
 from .log import Log
 from .loggers import watch_loggers
-from .options import OPTIONS_VARIABLE, ProbeOptions, Tracing
+from .machine import describe_gpus
+from .options import NESTED_VARIABLE, OPTIONS_VARIABLE, ProbeOptions, Tracing
 from .parts import Layout
 from .ports import separate_ports
 from .precision import watch_precision
-from .records import PROCESS, TOPICS, TRACE_FORMAT, Format, RanFile, Started
+from .records import FILES, TOPICS, TRACE_FORMAT, Format, Started, Used
 from .steps import watch_steps
 from .streams import StreamRecorder
 from .tracker import Tracker
+from .trackers import switch_off_trackers
 
 logs: dict[str, Log] = {}
 """This process's logs by topic, for the script that runs an experiment and has metrics for one."""
@@ -38,30 +41,41 @@ def install() -> None:
         return
     options = ProbeOptions.load(os.environ[OPTIONS_VARIABLE])
     logs.update({topic: Log(options.folder, topic) for topic in TOPICS})
-    process, streams, updates = logs.values()
+    process, files, streams, updates = logs.values()
     restore_import_path(options.import_path)
     if options.repository and options.tree:
         redirect_import_path(options.repository, options.tree)
-    rank = os.environ.get("RANK")
-    process.write(Started(sys.executable, platform.python_version(), sys.path, rank))
+    rank, is_outermost = os.environ.get("RANK"), os.environ.get(NESTED_VARIABLE) != options.folder
+    os.environ[NESTED_VARIABLE] = options.folder
+    process.write(Started(sys.executable, platform.python_version(), sys.path, rank, is_outermost))
     # A process that has no file of this topic is taken to have escaped the probe.
     os.register_at_fork(after_in_child=lambda: process.write(Format(TRACE_FORMAT)))
     watch_crashes(process)
-    lines = options.tracing.lines if options.tracing else {}
-    watch_files(process, LineTracer(process, options.tree or "", lines))
-    after_import("torch", pin_algorithms)
+    tracer = LineTracer(
+        process, options.tree or "", options.tracing.lines if options.tracing else {}
+    )
+    watch_files(files, tracer.file_starts)
+    watch_variables(files, options.volatile_variables)
+    if options.hidden:
+        switch_off_trackers()
+    if options.shifted_clock:
+        shift_clock(options.stopped_clock)
+    # On a CPU, torch's deterministic kernels are the serial ones, which a worker's one thread uses.
+    if options.tracing or options.tracks or describe_gpus():
+        after_import("torch", pin_algorithms)
     after_import("torch", lambda torch: separate_ports(torch, options.folder))
     if options.tracing:
         _trace(options, options.tracing, process, streams, updates)
-    else:
+    elif options.tracks:
         watch_environments(EpisodeRecorder(streams), through_vectors=True)
         after_import("torch", lambda torch: watch_steps(torch, Tracker(updates, process)))
 
 
-def note_files_that_ran(paths: list[str]) -> None:
-    """For a process that was forked after these had been imported."""
-    for path in paths:
-        logs[PROCESS].write(RanFile(path))
+def note_files_that_ran(stamps: dict[str, Any]) -> None:
+    """For a process that was forked after these had been loaded."""
+    for path, stamp in stamps.items():
+        if not path.startswith(OWN_PACKAGE):
+            logs[FILES].write(Used("ran", path, stamp))
 
 
 def _trace(
@@ -72,8 +86,6 @@ def _trace(
     watch_loggers(streams)
     if link is not None:
         watch_draws(Draws(link, options.tree or ""))
-    if tracing.shifted_clock:
-        shift_clock()
     if tracing.max_episode_steps:
         shorten_episodes(tracing.max_episode_steps)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 OPTIONS_VARIABLE = "RLHARNESS_PROBE"
+NESTED_VARIABLE = "RLHARNESS_IN_PYTHON"
+"""Set in the processes that a probed one starts."""
 BUDGET_MARKER = "cut"
 """A process that stops at its budget leaves a file whose name starts with this."""
 LEADER = "leader"
@@ -42,7 +44,6 @@ class Tracing:
     """The fields of each `Part` that is recorded in place of its tensor."""
     keeps_values: bool = False
     """Whether the initial values of the parameters are written beside the trace."""
-    shifted_clock: bool = False
     stage: int = 0
     """0 for the command, and 1 for the command that `--then` names."""
     updates_before: int | None = None
@@ -52,10 +53,17 @@ class Tracing:
 
 @dataclass(frozen=True)
 class ProbeOptions:
-    folder: str
-    """Where the trace goes."""
     tracing: Tracing | None = None
-    """Without it, the probe only tracks a run: its episodes, its steps and its fingerprint."""
+    tracks: bool = False
+    """Whether a run that is not traced has its episodes, steps and fingerprint recorded."""
+    shifted_clock: bool = False
+    stopped_clock: float | None = None
+    """The time at which the clock under a shifted one stands still, so that readings repeat."""
+    # `Run` fills in the rest.
+    hidden: bool = False
+    volatile_variables: Sequence[str] = ()
+    folder: str = ""
+    """Where the trace goes."""
     repository: str | None = None
     tree: str | None = None
     """The checkout that stands in for `repository`."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 TRACE_FORMAT = 3
-TOPICS = PROCESS, STREAMS, UPDATES = "process", "streams", "updates"
+TOPICS = PROCESS, FILES, STREAMS, UPDATES = "process", "files", "streams", "updates"
 
 R = TypeVar("R", bound=type)
 RECORD_TYPES: dict[str, Any] = {}
@@ -39,26 +39,8 @@ class Started(NamedTuple):
     python_version: str
     import_path: list[str]
     rank: str | None = None
-
-
-@_kind("ran")
-class RanFile(NamedTuple):
-    path: str
-
-
-@_kind("read")
-class ReadFile(NamedTuple):
-    path: str
-
-
-@_kind("wrote")
-class WroteFile(NamedTuple):
-    path: str
-
-
-@_kind("listed")
-class ListedFolder(NamedTuple):
-    path: str
+    is_outermost: bool = True
+    """Whether no other Python process of the run stands above it."""
 
 
 @_kind("crashed")
@@ -86,6 +68,43 @@ class CoarseArithmetic(NamedTuple):
 @_kind("platform")
 class Platform(NamedTuple):
     facts: dict[str, str]
+
+
+# The topic `files`.
+
+
+@_kind("used")
+class Used(NamedTuple):
+    """The first use of a path, or of a variable, in one way."""
+
+    how: str
+    """Python `ran` it; it was `read`, `looked` for or a run `wrote` it; a folder was `listed`,
+    `scanned` by a Python process, `searched` for modules or is `on the path`; or `variable`."""
+    path: str
+    state: Any
+    """A file's stamp, or the names in a folder."""
+
+
+@_kind("supervised")
+class Supervised(NamedTuple):
+    sees_all: bool
+
+
+@_kind("refused")
+class Refused(NamedTuple):
+    """A write outside of a hidden run's own folders."""
+
+    path: str
+    is_routine: bool
+    """Whether programs expect such a write to fail, so that it matters only if the run does."""
+
+
+@_kind("exited")
+class Exited(NamedTuple):
+    """A process that a signal ends has no such record."""
+
+    pid: int
+    code: int
 
 
 # The topic `streams`.

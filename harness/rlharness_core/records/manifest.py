@@ -8,10 +8,12 @@ from typing import Any
 
 from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import Provenance
+from rlharness_core.records.secrets import Secrets, marks_in, masked
 from rlharness_core.records.snapshot import Snapshot
 
-MANIFEST_VERSION = 2
+MANIFEST_VERSION = 3
 MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
+_TYPED_BY_THE_USER = ("command", "config", "settings", "plan", "code")
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,9 @@ class CodeState:
 
     commit: str | None = None
     diff: bytes = field(default=b"", repr=False)
-    """From the commit to the working tree, untracked files included."""
+    """From the commit to the working tree, untracked code included."""
     left_out: tuple[str, ...] = ()
-    """Untracked files that are not in the diff: large ones, and hidden ones such as `.env`."""
+    """The files that are not in the diff: hidden ones, and untracked ones that are not code."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Manifest:
     """Tells these runs from those of an equal submission."""
     reuse_key: str = ""
     """A digest of all that goes into these runs, apart from the seed and the files they read."""
+    secrets: Sequence[str] = ()
+    """The names of the secrets that are masked in it, and that running it again needs."""
 
     @property
     def env(self) -> str | None:
@@ -72,9 +76,14 @@ class Manifest:
         """The length of each run. Of a command that is not known beforehand."""
         return None if self.command else int(self.config["total_env_steps"])
 
+    def without(self, secrets: Secrets) -> "Manifest":
+        """As it may be stored and shown."""
+        typed = {name: getattr(self, name) for name in _TYPED_BY_THE_USER}
+        return dataclasses.replace(self, **masked(typed, secrets), secrets=marks_in(typed, secrets))
+
     def completed_by(self, snapshot: Snapshot) -> "Manifest":
         """With the packages and the source files that a command turned out to use."""
-        if not (snapshot.packages or snapshot.sources):
+        if not (self.command and (snapshot.packages or snapshot.sources)):
             return self
         return dataclasses.replace(
             self, packages=snapshot.packages, platform=snapshot.platform, sources=snapshot.sources
@@ -101,6 +110,8 @@ def read_manifest(read: Callable[[str], bytes | None]) -> Manifest | None:
     table = json.loads(data)
     check_stamp(table, "run", MANIFEST_VERSION)
     del table["format"], table["version"]
+    if "keep_outputs" in table["options"]:  # Its name in version 2.
+        table["options"]["reads_all_logs"] = table["options"].pop("keep_outputs")
     code = table.pop("code")
     state = CodeState(code["commit"], read(DIFF_FILE) or b"", tuple(code["left_out"]))
     return Manifest(**table, code=state)

@@ -1,10 +1,9 @@
 """Where the metrics of two runs that should be the same first differ."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from rlharness_core.records.histories import Curve
-from rlharness_core.records.timings import is_timing
 
 
 @dataclass(frozen=True)
@@ -18,13 +17,11 @@ class MetricDifference:
 
 
 def first_difference(
-    recorded: Mapping[str, Curve], reproduced: Mapping[str, Curve]
+    recorded: Mapping[str, Curve], reproduced: Mapping[str, Curve], metrics: Collection[str]
 ) -> MetricDifference | None:
-    """The earliest point that differs or is missing. Metrics named as timings do not count."""
+    """The earliest point of these metrics that differs or is missing."""
     found = []
-    for metric in {**recorded, **reproduced}:
-        if is_timing(metric):
-            continue
+    for metric in filter(metrics.__contains__, {**recorded, **reproduced}):
         before, after = _points(recorded.get(metric)), _points(reproduced.get(metric))
         # By their text, NaN equals NaN and 0.0 is not -0.0.
         steps = [

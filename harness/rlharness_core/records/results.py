@@ -37,6 +37,8 @@ class RunResult:
     """The file that each of the trainer's and the project's modules came from."""
     source_digests: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     """The same files, each with a digest of its content."""
+    used_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """A digest of each of the project's files that it ran or read, by the file's name."""
     out: str | None = None
     """The folder that stood for a command's `{out}`, if it left files there."""
     reused: bool = False
@@ -85,4 +87,5 @@ def run_result(
         traceback=snapshot.traceback,
         sources={module: source[0] for module, source in manifest.sources.items()},
         source_digests=manifest.sources,
+        used_files={source[0]: source[1] for source in snapshot.sources.values()},
     )

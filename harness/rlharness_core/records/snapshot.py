@@ -15,7 +15,7 @@ from rlharness_core.records.text_samples import (
     unpack_samples,
 )
 
-OUTCOME_VERSION = 2
+OUTCOME_VERSION = 3
 OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
 TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 OUTPUT_FILE, INPUTS_FILE = "output.txt", "inputs.json.gz"
@@ -55,14 +55,16 @@ class Snapshot:
     platform: Mapping[str, str] = field(default_factory=dict)
     """The machine that trained it, which on a cluster may not be the one that validated it."""
     inputs: bytes = field(default=b"", repr=False)
-    """The files that it used, from `pack_inputs`. Without them a run is never reused."""
+    """The files that it used, from `Inputs.pack`. Without them a run is never reused."""
     samples: Sequence[TextSamples] = field(default=(), repr=False)
-    # What follows is known of a command only once it has run.
-    packages: Mapping[str, str] = field(default_factory=dict, repr=False)
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     """As in a manifest, for each of the project's files that it used."""
+    # What follows is of a command only.
+    packages: Mapping[str, str] = field(default_factory=dict, repr=False)
     written: Sequence[str] = field(default=(), repr=False)
-    """The files that it wrote into the project."""
+    """The files and folders that it wrote into the project."""
+    saved: Mapping[str, str] | None = field(default=None, repr=False)
+    """A digest of each file that it wrote anywhere. Before version 3, none were taken."""
     output: bytes = field(default=b"", repr=False)
     """The end of what it printed."""
 

@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.running.capacity import USABLE_MEMORY, Capacity

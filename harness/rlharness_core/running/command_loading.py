@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlharness_core.execution.command import OWN_PLACEHOLDERS, placeholders
 from rlharness_core.experiments.command import Command
 from rlharness_core.experiments.experiment import MAX_NAME_LENGTH
 from rlharness_core.experiments.seeds import parse_seeds
 from rlharness_core.experiments.values import plain, suggestion
-from rlharness_core.launching.command import OWN_PLACEHOLDERS, placeholders
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.secrets import find_secrets, masked
 
 
 def load_command(
@@ -44,6 +45,7 @@ def load_command(
 
 def command_name(argv: Sequence[str]) -> str:
     """The name of a command's script, or else its first words."""
+    argv = masked(argv, find_secrets(argv))
     script = next((word for word in argv if word.endswith((".py", ".sh"))), None)
     words = Path(script).stem if script else " ".join([Path(argv[0]).name, *argv[1:3]])
     return "".join(filter(str.isprintable, words))[:MAX_NAME_LENGTH].strip() or "command"

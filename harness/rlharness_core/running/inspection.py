@@ -4,23 +4,22 @@ import contextlib
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rlharness_core.execution.command import fill, is_python, with_interpreter
+from rlharness_core.execution.environment import pinned_environment
+from rlharness_core.execution.inputs import digest_of
 from rlharness_core.experiments.command import Command, Job
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
-from rlharness_core.launching.command import fill, is_python, with_interpreter
-from rlharness_core.launching.environment import pinned_environment
 from rlharness_core.probe.gc_pause import collector_paused
 from rlharness_core.probe.machine import describe_platform
 from rlharness_core.records.errors import UsageError
-from rlharness_core.running.loaded_modules import Source, loaded_sources
+from rlharness_core.running.source_digests import Source, loaded_sources
 from rlharness_core.running.worker import Channel
-from rlharness_core.sources.inputs import input_key
 from rlharness_core.sources.packages import installed_packages
 
 MEMORY_HEADROOM = 2
@@ -48,21 +47,21 @@ class Inspection:
 def inspect(channel: Channel, job: Job, python: str | None) -> Inspection:
     """Validate the job here, where it will be trained."""
     if isinstance(job, Command):
-        inspection = _inspect_command(job, python)
+        inspection = _inspect_command(channel, job, python)
     else:
         inspection = _inspect_experiment(channel, job)
     hardware = [inspection.platform.get(part) for part in ("cpu", "gpu", "gpu_driver")]
-    return replace(inspection, machine_key=input_key(sys.executable, hardware))
+    return replace(inspection, machine_key=digest_of(channel.machine_key, sys.executable, hardware))
 
 
-def _inspect_command(command: Command, python: str | None) -> Inspection:
+def _inspect_command(channel: Channel, command: Command, python: str | None) -> Inspection:
     program, *words = with_interpreter(fill(command.argv, command.settings), python)
     found = shutil.which(program, path=pinned_environment(python).get("PATH"))
     if found is None and "{" not in program:
         raise UsageError(f"cannot find the program {program!r}; give its path, or put it on PATH")
     interpreter = str(Path(found).absolute()) if found and is_python(program) else None
-    if interpreter and Path(interpreter).is_relative_to(tempfile.gettempdir()):
-        interpreter = None  # It lies in a copy of the project, which goes when this worker does.
+    if interpreter and channel.code.origin and Path(interpreter).is_relative_to(channel.code.tree):
+        interpreter = None  # It lies in a copy of the project, which will not last.
     plan = {"command": shlex.join([command.argv[0], *words])}
     resolved = Resolved(command.config(), plan, (), command.settings)
     return Inspection(resolved, {}, describe_platform(), {}, interpreter=interpreter)
@@ -72,7 +71,7 @@ def _inspect_experiment(channel: Channel, experiment: Experiment) -> Inspection:
     with collector_paused():
         resolved = resolve(experiment)
     worker_bytes, seed_bytes = _measure_memory(experiment) if len(experiment.seeds) > 1 else (0, 0)
-    sources = loaded_sources(channel.tree, experiment.trainer)
+    sources = loaded_sources(channel.code.tree, experiment.trainer)
     packages, length = installed_packages(sys.path), resolved.settings["total_env_steps"]
     return Inspection(
         resolved, packages, describe_platform(), sources, worker_bytes, seed_bytes, length

@@ -7,17 +7,23 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.launching.bootstrap import own_command
-from rlharness_core.launching.environment import pinned_environment
-from rlharness_core.launching.process import Process
-from rlharness_core.launching.views import View, separable
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution.bootstrap import own_command
+from rlharness_core.execution.environment import pinned_environment
+from rlharness_core.execution.inputs import input_key
+from rlharness_core.execution.process import Process
+from rlharness_core.execution.run import Run, Spec
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
+from rlharness_core.running.bundle import CodeBundle
+from rlharness_core.running.source_digests import used_sources
+from rlharness_core.running.training import JobProgress
 from rlharness_core.running.worker import STOP, Call, WorkerSpec
+from rlharness_core.sources.code import Code
 
 POLL_SECONDS = 0.1
 STOP_GRACE_SECONDS = 10.0
@@ -37,29 +43,40 @@ class StoppedError(RuntimeError):
 
 
 class WorkerProcess:
-    """One interpreter with one thread, and a temporary folder that goes when it does."""
+    """One interpreter with one thread, and a temporary folder that goes when it does.
+
+    One that imports the user's code is a run of that code, and is watched as any other is.
+    """
 
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
-        self._cleanup, self._killing = contextlib.ExitStack(), threading.Lock()
-        scratch = self._cleanup.enter_context(scratch_folder("worker-"))
+        self._killing, self._run = threading.Lock(), None
+        self._used: dict[str, Any] = {}
         self._connection, theirs = Pipe()
-        argv = own_command(spec.python, "running.worker:serve", str(theirs.fileno()), str(scratch))
-        if spec.code and spec.code.private_folders:
-            changes = self._cleanup.enter_context(scratch_folder("view-")) / "view"
-            folders = [Path(folder) for folder in spec.code.private_folders]
-            argv = tuple(View(separable(folders), changes).around(argv))
-        try:
-            with theirs:
-                env = pinned_environment(spec.python)
-                self._process = Process(argv, env=env, pass_fds=[theirs.fileno()])
-        except OSError as error:
-            self._cleanup.close()
-            raise UsageError(f"cannot start {argv[0]}: {error.strerror}") from None
-        self._cleanup.callback(self._process.kill)
+        if isinstance(spec.code, CodeBundle):
+            spec = replace(spec, code=spec.code.unpack())
+        with theirs, contextlib.ExitStack() as cleanup:
+            serve = own_command(spec.python, "running.worker:serve", str(theirs.fileno()))
+            self._process: Run | Process
+            if isinstance(spec.code, Code) and spec.imports_project:
+                # Its folders come later, since the project may shadow what it needs to start.
+                code = replace(spec.code, source_roots=())
+                run = cleanup.enter_context(Run(Spec(code, spec.python, spec.hidden, words=serve)))
+                run.start(
+                    [*serve, str(run.folders.temporary)], spec.probe, connection=theirs.fileno()
+                )
+                if run.problem:
+                    raise UsageError(f"cannot start {serve[0]}: no such program")
+                self._process = self._run = run
+                spec = replace(spec, code=replace(spec.code, tree=run.folders.tree))
+            else:
+                argv = [*serve, str(cleanup.enter_context(scratch_folder("worker-")))]
+                self._process = Process(argv, env=pinned_environment(), pass_fds=[theirs.fileno()])
+                cleanup.callback(self._process.kill)
+            self._cleanup = cleanup.pop_all()
         path = [] if spec.python else [str(Path(folder).absolute()) for folder in sys.path]
         with contextlib.suppress(OSError):  # The first call reports a worker that is dead already.
-            self._connection.send((spec, path))
+            self._connection.send((spec, path, input_key()))
 
     @property
     def alive(self) -> bool:
@@ -79,16 +96,36 @@ class WorkerProcess:
                 self.kill()
                 raise StoppedError("stopped")
             kind, content = self._receive()
+            try:
+                if kind != "nothing":
+                    content = self._vouched_for(content)
+                if kind == "event":
+                    on_event(content)
+            except BaseException:
+                self.kill()
+                raise
             if kind == "result":
                 return content
             if kind == "error":
                 raise _rebuild_exception(*content)
-            if kind == "event":
-                try:
-                    on_event(content)
-                except BaseException:
-                    self.kill()
-                    raise
+
+    def _vouched_for(self, content: Any) -> Any:
+        """Raise if it may be the work of the wrong code. Snapshots get the inputs so far."""
+        run, is_progress = self._run, isinstance(content, JobProgress)
+        if run is None or (is_progress and not content.snapshots):
+            return content
+        if run.inputs.catch_up():
+            self._used = {}
+            if problem := run.fault():
+                raise UsageError(problem.sentence("the trainer"))
+        if not is_progress:
+            return content
+        if not self._used:
+            sources = used_sources(run.folders.tree, run.inputs)
+            self._used = {"inputs": run.packed_inputs(), "sources": sources}
+        return replace(
+            content, snapshots=tuple(replace(s, **self._used) for s in content.snapshots)
+        )
 
     def kill(self) -> None:
         """End the process and all that it started."""
@@ -148,6 +185,8 @@ class ProcessPool:
         max_processes: int,
     ) -> Any:
         """`WorkerProcess.call`. Idle processes of other specs make room, the oldest first."""
+        if not call.needs_worker:
+            return call.function(*call.arguments)
         with self._lock:
             process = next((p for p in reversed(self._idle) if p.spec == spec and p.alive), None)
             if process is None:

@@ -1,21 +1,23 @@
 """Get a stored run ready to run again, and say what has changed around it since."""
 
+import functools
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from rlharness_core.launching.command import find_interpreter
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution.command import find_interpreter
+from rlharness_core.execution.watchdog import remove_folder, scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import Manifest, read_manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult
+from rlharness_core.records.secrets import ask_for, revealed
 from rlharness_core.running.inspection import Inspection
-from rlharness_core.sources.bundle import CodeBundle
 from rlharness_core.sources.checkouts import check_out
+from rlharness_core.sources.code import Code
 from rlharness_core.sources.git import find_commit, repository_root
-from rlharness_core.sources.provenance import link_all_but, link_unrecorded
+from rlharness_core.sources.provenance import link_all_but, unrecorded_files
 from rlharness_core.sources.versions import VersionStore
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.rows import StoredRun
@@ -43,52 +45,75 @@ def choose_interpreter(manifest: Manifest, python: str | Path | None, *, local: 
     return manifest
 
 
+def with_secrets(manifest: Manifest) -> Manifest:
+    """With the credentials that were not stored. The user is asked for them."""
+    return revealed(manifest, {name: _asked_once(name) for name in manifest.secrets})
+
+
+_asked_once = functools.cache(ask_for)
+
+
 def recorded_code(
-    project: Path, manifest: Manifest, *, local: bool = True, outputs: Collection[str] | None = None
-) -> CodeBundle | None:
-    """The recorded commit with its diff. None where the working tree is that, or all there is.
+    project: Path, manifest: Manifest, tree: Path, *, outputs: Collection[str] | None = None
+) -> Code | None:
+    """The recorded commit with its diff, in the folder `tree`, with links to the project's data.
+
+    None where the working tree is that, or all there is. A `tree` that exists is used as it is.
 
     Args:
-        outputs: The files that the run wrote into the project. If they are given, the code is
-            always a copy, in which the run can write them again without touching the user's.
+        outputs: What the run wrote into the project. If this is given, the code is always a
+            checkout, and one that lacks these, so that the run can start from nothing again.
     """
     state, repository = manifest.code, repository_root(project)
+    roots = tuple(dict.fromkeys([*manifest.import_folders, *_roots_of_sources(manifest)]))
+    code = Code(tree, roots, manifest.folder, origin=project, name="the recorded code")
     if not (state.commit or state.diff):
-        return None if outputs is None else _copy_without_git(project, manifest, outputs)
+        return None if outputs is None else _copy_without_git(code, project, manifest, outputs)
     if repository is None or (state.commit and not find_commit(repository, state.commit)):
         if not manifest.command and not any(_roots_of_sources(manifest)):
-            return None
+            return None if outputs is None else _copy_without_git(code, project, manifest, outputs)
         raise UsageError(
             f"the run was made at commit {state.commit}, which is not here; "
             "go to its repository, or fetch that commit"
         )
     with scratch_folder("code-") as scratch:
-        versions, tree = VersionStore(repository, scratch / "objects"), scratch / "tree"
+        versions = VersionStore(repository, scratch)
         recorded = versions.of_patch(state.commit, state.diff)
-        now = versions.of_working_tree(lambda _, names: set(names).difference(state.left_out))
-        moved_on = any(change.base_path for change in versions.changed_files(recorded, now))
+        files = versions.entries(recorded)
+        now = versions.of_working_tree(files.__contains__)
+        differing = versions.changed_paths(recorded, now).difference(state.left_out)
+        moved_on = not differing.isdisjoint(files)
         if not moved_on and outputs is None:
             return None
-        for missing in check_out(recorded, tree):
-            note(f"note: {missing.message}")
-        what = f"commit {state.commit[:10]}" if state.commit else "the files"
         if moved_on:
+            what = f"commit {state.commit[:10]}" if state.commit else "the files"
             note(f"using the recorded code: {what}{' with its diff' if state.diff else ''}")
-        link_unrecorded(repository, state, tree, outputs or ())
-        roots = dict.fromkeys([*manifest.import_folders, *_roots_of_sources(manifest)])
-        return CodeBundle.of(tree, list(roots), manifest.folder, for_other_machines=not local)
+        if not tree.exists():
+            remove_folder(draft := tree.with_name(f"{tree.name}.draft"))
+            for missing in check_out(recorded, draft):
+                note(f"note: {missing.message}")
+            for name in files.keys() & state.left_out:  # A hidden file is used as it is now.
+                (draft / name).unlink()
+            draft.rename(tree)
+    names = [*unrecorded_files(repository, ignored_only=outputs is not None), *state.left_out]
+    lent = link_all_but(repository, names, tree, {*(outputs or ()), *differing})
+    private = frozenset(state.left_out)
+    return replace(
+        code, content_id=recorded.tree_id, differing=differing, lent=lent, private=private
+    )
 
 
-def _copy_without_git(project: Path, manifest: Manifest, outputs: Collection[str]) -> CodeBundle:
+def _copy_without_git(
+    code: Code, project: Path, manifest: Manifest, outputs: Collection[str]
+) -> Code:
     """Outside of git: the project's code as it is now, and links to everything else."""
-    with scratch_folder("code-") as tree:
-        for name in manifest.sources:
-            if (project / name).is_file():
-                (tree / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(project / name, tree / name)
-        names = [entry.name for entry in project.iterdir()]
-        link_all_but(project, names, tree, {*outputs, *manifest.sources})
-        return CodeBundle.of(tree, manifest.import_folders, manifest.folder)
+    code.tree.mkdir()
+    for name, _ in manifest.sources.values():
+        if not Path(name).is_absolute() and (project / name).is_file():
+            (code.tree / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(project / name, code.tree / name)
+    names = [entry.name for entry in project.iterdir() if entry.name != ".git"]
+    return replace(code, lent=link_all_but(project, names, code.tree, outputs))
 
 
 def _roots_of_sources(manifest: Manifest) -> Iterator[str]:

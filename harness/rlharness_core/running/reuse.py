@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from rlharness_core.execution.inputs import digest_of
 from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
-from rlharness_core.sources.inputs import digest_of
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.rows import StoredRun
 from rlharness_core.tracking.store import Store
@@ -26,7 +26,7 @@ class EarlierRun(NamedTuple):
     """Whether it has the job's group and tags. Any other run is copied, and stays as it is."""
 
 
-def reuse_key(manifest: Manifest, code_id: str, machine_key: str) -> str:
+def reuse_key(manifest: Manifest, code_id: object, machine_key: str) -> str:
     """A digest of all that is known of a job before it runs, apart from its seeds and names."""
     options = {key: value for key, value in manifest.options.items() if key not in _WITHOUT_EFFECT}
     job = (manifest.trainer, manifest.config, options, manifest.folder, manifest.import_folders)

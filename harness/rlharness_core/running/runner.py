@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from rlharness_core.execution.command import fill
+from rlharness_core.execution.inputs import inputs_hold
 from rlharness_core.experiments.command import Command, Job, recorded_job
 from rlharness_core.experiments.experiment import Experiment, check_name
 from rlharness_core.experiments.validation import Resolved
@@ -17,7 +19,9 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult
+from rlharness_core.records.secrets import Secrets, find_secrets
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
+from rlharness_core.running.bundle import CodeBundle
 from rlharness_core.running.dispatch import Dispatcher, LocalWorkers, Task, Workers
 from rlharness_core.running.inspection import Inspection, inspect
 from rlharness_core.running.processes import StoppedError, WorkerLostError
@@ -31,17 +35,17 @@ from rlharness_core.running.reuse import (
 )
 from rlharness_core.running.shipping import (
     ImportPaths,
+    bundle_of,
     import_paths,
     named_files,
-    project_bundle,
     recorded_state,
-    spec_in_place,
     working_code_id,
+    working_tree,
 )
 from rlharness_core.running.submission import Listeners, PendingSeeds, Submission
-from rlharness_core.running.used_files import inputs_hold
 from rlharness_core.running.worker import Call, WorkerSpec
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.code import Code
+from rlharness_core.sources.privacy import private_texts
 from rlharness_core.sources.project import project_root
 from rlharness_core.tracking.recorder import Recorder
 from rlharness_core.tracking.rows import StoredRun
@@ -64,14 +68,16 @@ class Runner:
         jobs: int | None = None,
         cluster: str | None = None,
         start: Path | None = None,
+        hidden: bool = False,
     ) -> None:
         """Without a `store`, runs are not recorded.
 
         Args:
             store: The store, or a function that opens it when the first valid job needs it.
             start: The folder that the user stands in, if not the current one.
+            hidden: Whether its runs are hidden ones. Each job then needs `code`.
         """
-        self._store = store
+        self._store, self._hidden = store, hidden
         self._start, self._project = (start or Path.cwd()).resolve(), project_root(start)
         self._cluster = cluster
         self._workers = _open_workers(jobs, cluster)
@@ -80,7 +86,7 @@ class Runner:
         self._recorder: Recorder | None = None
         self._lock = threading.RLock()
         self._inspections: dict[tuple[WorkerSpec, str], Future[Inspection]] = {}
-        self._bundle = functools.cache(project_bundle)
+        self._bundle = functools.cache(bundle_of)
         self._working_tree = functools.cache(recorded_state)
         self._working_code_id = functools.cache(working_code_id)
         self._first_job_ns = functools.cache(time.time_ns)
@@ -97,14 +103,12 @@ class Runner:
         """How many jobs run at once."""
         return self._workers.capacity().slots
 
-    def resolve(
-        self, job: Job, *, code: CodeBundle | None = None, python: str | None = None
-    ) -> Resolved:
+    def resolve(self, job: Job, *, code: Code | None = None, python: str | None = None) -> Resolved:
         """Validate a job on a worker. Raises `UsageError`."""
         return self.inspect(job, code=code, python=python).result().resolved
 
     def inspect(
-        self, job: Job, *, code: CodeBundle | None = None, python: str | None = None
+        self, job: Job, *, code: Code | None = None, python: str | None = None
     ) -> Future[Inspection]:
         """Start to validate a job. A later `resolve` or `submit` of it uses the answer."""
         return self._inspect(self._spec(self._import_paths(job), job, code, python), job, python)
@@ -115,7 +119,7 @@ class Runner:
         *,
         group: str | None = None,
         tags: Mapping[str, str] | None = None,
-        code: CodeBundle | None = None,
+        code: Code | None = None,
         state: CodeState | None = None,
         python: str | None = None,
         spread: bool = True,
@@ -149,7 +153,7 @@ class Runner:
         listeners = Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
-            recorded_ns, store = self._first_job_ns(), self.store
+            store = self.store
             manifest = replace(
                 _manifest(job, inspection),
                 group=group or job.name,
@@ -160,18 +164,19 @@ class Runner:
                 tags=dict(tags or {}),
             )
             manifest = replace(manifest, reuse_key=self._reuse_key(manifest, spec, inspection))
-            remote = bool(self._cluster)
+            secrets, remote = self.secrets_of(manifest), bool(self._cluster)
             work = PendingSeeds(
-                manifest, spec, (), (), inspection, listeners, recorded_ns, remote, spread
+                manifest, secrets, spec, (), (), inspection, listeners, remote, spread
             )
             earlier = find_earlier_runs(store, manifest, reuse) if store and reuse != "none" else []
 
             def train(holding: list[bool]) -> None:
                 self._train(self._with_runs(work, choose(earlier, holding)), future)
 
-            if earlier:  # Only a worker can tell what its machine's files are like now.
+            if earlier:  # Only on a worker's machine can one tell what its files are like now.
                 records = [each.snapshot.inputs for each in earlier]
-                self._after(self._call(spec, Call(inputs_hold, (records,))), train, future)
+                call = Call(_which_hold, (records,), needs_worker=False)
+                self._after(self._call(WorkerSpec(), call), train, future)
             else:
                 train([])
 
@@ -180,7 +185,7 @@ class Runner:
 
     def _with_runs(self, work: PendingSeeds, chosen: Mapping[int, EarlierRun]) -> PendingSeeds:
         """Give each seed its run in the store, and the snapshot to start from."""
-        manifest, recorder = work.manifest, self._open_recorder()
+        manifest, recorder = work.stored_manifest, self._open_recorder()
         own = {seed: each for seed, each in chosen.items() if each.is_own}
         stored = {seed for seed, each in own.items() if each.snapshot.status in COMPLETE}
         run_ids = {seed: each.run.run_id for seed, each in own.items()}
@@ -203,46 +208,59 @@ class Runner:
     def _reuse_key(self, manifest: Manifest, spec: WorkerSpec, inspection: Inspection) -> str:
         if self.store is None:
             return ""
-        code_id = spec.code.content_id if spec.code else self._working_code_id(self._project)
-        return reuse_key(manifest, code_id, inspection.machine_key)
+        code = spec.code.code if isinstance(spec.code, CodeBundle) else spec.code
+        code_id = (code and code.origin and (code.content_id, code.lent)) or None
+        return reuse_key(
+            manifest, code_id or self._working_code_id(self._project), inspection.machine_key
+        )
+
+    def secrets_of(self, manifest: Manifest) -> Secrets:
+        """Those that a job was given, or that its code may come upon."""
+        command = fill(manifest.command, manifest.settings)
+        texts = private_texts(self._project, manifest.code.left_out)
+        return find_secrets(command, manifest.settings, manifest.config, texts=texts)
 
     def resume(
         self,
         manifest: Manifest,
         runs: Sequence[tuple[StoredRun, Snapshot]],
         *,
-        code: CodeBundle | None = None,
+        code: Code | None = None,
         on_progress: Callable[[int], None] | None = None,
         on_result: Callable[[RunResult], None] | None = None,
+        outputs: Path | None = None,
+        stopped_clock: float | None = None,
     ) -> tuple[Future[Inspection], Future[list[RunResult]]]:
         """As `submit`, for stored runs of one manifest, each from its snapshot.
 
-        The inspection says what they run on this time.
+        The inspection says what they run on this time. A hidden run's files go to `outputs`.
         """
         stored, starts = zip(*runs, strict=True)
         job = recorded_job(manifest, [start.seed for start in starts])
         paths = ImportPaths(manifest.folder, tuple(manifest.import_folders))
-        spec, future = self._spec(paths, job, code, manifest.python), _running_future()
-        listeners = Listeners(on_progress, on_result)
+        spec = replace(self._spec(paths, job, code, manifest.python), stopped_clock=stopped_clock)
+        future, listeners = _running_future(), Listeners(on_progress, on_result)
 
         def begin(inspection: Inspection) -> None:
             run_ids, snapshots = [run.run_id for run in stored], list(starts)
+            secrets = self.secrets_of(manifest)
             if recorder := self._open_recorder():
                 snapshots = list(map(recorder.fetch_files, run_ids, starts))
-                recorder.take_over(stored, manifest)
+                recorder.take_over(stored, manifest.without(secrets))
             from_the_start = not any(start.checkpoint_name for start in starts)
             same_key = manifest.reuse_key == self._reuse_key(manifest, spec, inspection)
             work = PendingSeeds(
                 manifest,
+                secrets,
                 spec,
                 run_ids,
                 snapshots,
                 inspection,
                 listeners,
-                recorded_ns=self._first_job_ns(),
                 remote=bool(self._cluster),
                 exact=from_the_start,
                 reusable=from_the_start and same_key,
+                outputs=outputs,
             )
             self._train(work, future)
 
@@ -297,19 +315,19 @@ class Runner:
         return import_paths(self._project, self._start, job)
 
     def _spec(
-        self, paths: ImportPaths, job: Job | None, code: CodeBundle | None, python: str | None
+        self, paths: ImportPaths, job: Job | None, code: Code | None, python: str | None
     ) -> WorkerSpec:
-        words: Sequence[str] = ()
-        if isinstance(job, Command):  # Our own interpreter starts it, and reads its logs.
-            words, python = job.argv, None
         if code:
-            code = replace(code, origin=code.origin or str(self._project))
-        elif self._cluster:
+            code = replace(code, origin=code.origin or self._project)
+        else:
+            code = working_tree(self._project, paths, self._first_job_ns())
+        sent: Code | CodeBundle = code
+        words = fill(job.argv, job.settings) if isinstance(job, Command) else ()
+        if self._cluster:
             named = named_files([words, job.settings if job else {}], self._project, paths)
-            code = self._bundle(self._project, paths, named)
-        if words:  # The worker imports nothing of the project's, which may shadow what it needs.
-            return replace(spec_in_place(self._project, paths), code=code, imports_project=False)
-        return WorkerSpec(python, code) if code else spec_in_place(self._project, paths, python)
+            sent = self._bundle(code, named)
+        # Our own interpreter starts a command and reads its logs, with nothing of the project's.
+        return WorkerSpec(None if words else python, sent, not words, self._hidden)
 
     def _inspect(self, spec: WorkerSpec, job: Job, python: str | None) -> Future[Inspection]:
         what = job.argv if isinstance(job, Command) else job.trainer
@@ -382,6 +400,11 @@ def _manifest(job: Job, inspection: Inspection) -> Manifest:
         sources=inspection.sources,
         submission=uuid.uuid4().hex,
     )
+
+
+def _which_hold(records: Sequence[bytes]) -> list[bool]:
+    answers = {packed: inputs_hold(packed) for packed in set(records)}
+    return [answers[packed] for packed in records]
 
 
 def _running_future() -> Future[Any]:

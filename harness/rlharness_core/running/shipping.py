@@ -2,27 +2,26 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.experiments.command import Job
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.launching.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.manifest import CodeState
 from rlharness_core.records.progress import note
-from rlharness_core.running.worker import WorkerSpec
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.running.bundle import CodeBundle
 from rlharness_core.sources.checkouts import check_out, git_files_without_history
-from rlharness_core.sources.files import code_files, is_script, walk
+from rlharness_core.sources.code import Code
+from rlharness_core.sources.files import code_files, walk
 from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.privacy import is_code, is_hidden
 from rlharness_core.sources.project import STATE_FOLDER
 from rlharness_core.sources.provenance import working_tree_state
 from rlharness_core.sources.roots import source_roots
 from rlharness_core.sources.versions import VersionStore
-
-MAX_UNTRACKED_FILE_BYTES = 1_000_000
-"""Outside git nothing says what is data, so of other files than Python's only small ones go."""
 
 
 class ImportPaths(NamedTuple):
@@ -41,13 +40,10 @@ def import_paths(project: Path, start: Path, job: Job | None) -> ImportPaths:
     return ImportPaths(named[0].as_posix(), tuple(dict.fromkeys(f.as_posix() for f in named)))
 
 
-def spec_in_place(project: Path, paths: ImportPaths, python: str | None = None) -> WorkerSpec:
-    """For a worker that runs the working tree itself."""
-    folders = tuple(str(project / folder) for folder in paths.import_folders)
-    start = project / paths.folder
-    return WorkerSpec(
-        python, None, str(project), folders, str(start if start.is_dir() else project)
-    )
+def working_tree(project: Path, paths: ImportPaths, recorded_ns: int) -> Code:
+    """The project itself, to be run where it is."""
+    folder = paths.folder if (project / paths.folder).is_dir() else "."
+    return Code(project, paths.import_folders, folder, recorded_ns, in_place=True)
 
 
 def named_files(settings: Any, project: Path, paths: ImportPaths) -> tuple[str, ...]:
@@ -57,35 +53,62 @@ def named_files(settings: Any, project: Path, paths: ImportPaths) -> tuple[str, 
         return tuple(name for value in values for name in named_files(value, project, paths))
     if not isinstance(settings, str) or Path(settings).is_absolute():
         return ()
-    path = Path(os.path.normpath(project / paths.folder / settings))
+    path = Path(os.path.normpath(project / paths.folder / settings.rpartition("=")[2]))
     inside = os.path.isfile(path) and path.is_relative_to(project)  # noqa: PTH113 (never raises)
     return (path.relative_to(project).as_posix(),) if inside else ()
 
 
-def project_bundle(project: Path, paths: ImportPaths, named: Sequence[str]) -> CodeBundle:
-    """The project as git sees it, with the `named` files even if they are ignored."""
+def bundle_of(code: Code, named: Sequence[str]) -> CodeBundle:
+    """What another machine gets: tracked files, untracked code and the `named` files.
+
+    Hidden files, and untracked ones that are not code, go only if they are named.
+    """
+    project = code.origin or code.tree
     with scratch_folder("code-") as scratch:
-        history: dict[str, bytes] = {}
-        if repository_root(project) == project:
-            tree = scratch / "tree"
-            version = VersionStore(project, scratch / "objects").of_working_tree()
-            for missing in check_out(version, tree):
-                note(f"note: {missing.message}")
-            history = git_files_without_history(tree)
-            names = [path.relative_to(tree) for path in walk(tree)]
-            files = {name.as_posix(): tree / name for name in names if ".git" not in name.parts}
-        else:
-            files = dict(_plain_files(project, ""))
-        roots = list(paths.import_folders)
-        for index, folder in enumerate(paths.import_folders):
+        code = code if code.origin else _checked_out(code, scratch)
+        files = {path.relative_to(code.tree).as_posix(): path for path in walk(code.tree)}
+        files = {n: p for n, p in files.items() if ".git" not in n.split("/") and not is_hidden(n)}
+        files = {name: path for name, path in files.items() if name not in code.private}
+        roots = list(code.source_roots)
+        for index, folder in enumerate(roots):
             if Path(folder).is_absolute():
                 roots[index] = f"{STATE_FOLDER}/outside-{index}"
-                files |= _plain_files(Path(folder), f"{roots[index]}/")
+                files |= {f"{roots[index]}/{n}": Path(folder, n) for n in _code_in(Path(folder))}
         # A link to a file elsewhere on this machine would dangle on another.
-        links = [name for name, path in files.items() if path.is_symlink()]
-        files |= {n: (project / n).resolve() for n in (*named, *links) if (project / n).is_file()}
-        files = {name: path.resolve() if path.is_file() else path for name, path in files.items()}
-        return CodeBundle.of_files(files, roots, paths.folder, history)
+        links = [
+            name for name, path in files.items() if path.is_symlink() and name not in code.lent
+        ]
+        for name in (*named, *links):
+            own = code.tree / name
+            source = own if own.is_file() or name in code.differing else project / name
+            files |= {name: source.resolve()} if source.is_file() else {}
+        files = {name: path for name, path in files.items() if not _is_above_any(name, named)}
+        history = git_files_without_history(code.tree) if (code.tree / ".git").is_dir() else {}
+        withheld = frozenset(name for name in code.private - files.keys() if not is_hidden(name))
+        sent = replace(code, source_roots=tuple(roots), in_place=False)
+        sent = replace(sent, private=frozenset(), withheld=withheld)
+        return CodeBundle.of(sent, files, history)
+
+
+def _checked_out(code: Code, scratch: Path) -> Code:
+    project = code.tree
+    code = replace(code, origin=project, recorded_ns=None)
+    if repository_root(project) != project:
+        names = {path.relative_to(project).as_posix() for path in walk(project, hidden=False)}
+        return replace(code, private=frozenset(names.difference(_code_in(project))))
+    version = VersionStore(project, scratch / "objects").of_working_tree(lambda _: False)
+    for missing in check_out(version, scratch / "tree"):
+        note(f"note: {missing.message}")
+    return replace(code, tree=scratch / "tree", private=version.untracked_data)
+
+
+def _code_in(folder: Path) -> Iterator[str]:
+    return filter(is_code, (p.relative_to(folder).as_posix() for p in walk(folder, hidden=False)))
+
+
+def _is_above_any(link: str, names: Sequence[str]) -> bool:
+    """Whether a file that is sent would be unpacked through this link to a folder."""
+    return any(name.startswith(f"{link}/") for name in names)
 
 
 def recorded_state(project: Path) -> CodeState:
@@ -101,15 +124,9 @@ def recorded_state(project: Path) -> CodeState:
 
 
 def working_code_id(project: Path) -> str:
-    """The tree id of the tracked files and the untracked scripts. Outside of git it is empty."""
+    """The tree id of the tracked files and the untracked code. Outside of git it is empty."""
     if not code_files(project):
         return ""
     with scratch_folder("code-") as scratch:
         versions = VersionStore(project, scratch)
-        return versions.of_working_tree(lambda _, names: filter(is_script, names)).tree_id
-
-
-def _plain_files(folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:
-    for path in walk(folder, hidden=False):
-        if path.suffix == ".py" or path.lstat().st_size <= MAX_UNTRACKED_FILE_BYTES:
-            yield prefix + path.relative_to(folder).as_posix(), path
+        return versions.of_working_tree(lambda _: False).tree_id

@@ -1,10 +1,12 @@
 """See a job's seeds through to their ends, whatever happens to the workers that train them."""
 
+import shutil
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,20 @@ from rlharness_core.experiments.command import Command, recorded_job
 from rlharness_core.experiments.configs import one_line
 from rlharness_core.experiments.seeds import format_seeds
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
+from rlharness_core.records.secrets import Secrets, masked
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
 from rlharness_core.records.text import listed
+from rlharness_core.running import attempts
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
-from rlharness_core.running.command_runs import CommandJob, OutFiles, run_command
+from rlharness_core.running.command_runs import CommandJob, run_command, take_in
 from rlharness_core.running.dispatch import Dispatcher, Task
-from rlharness_core.running.experiment_runs import run_experiment
 from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
-from rlharness_core.running.training import JobProgress, TrainJob
+from rlharness_core.running.training import JobProgress, TrainJob, train
 from rlharness_core.running.worker import Call, WorkerSpec
 from rlharness_core.tracking.recorder import Recorder
 
@@ -44,13 +48,12 @@ class PendingSeeds:
     """Seeds to train, each from its snapshot. One whose snapshot is complete is reused."""
 
     manifest: Manifest
+    secrets: Secrets
     spec: WorkerSpec
     run_ids: Sequence[str]
     starts: Sequence[Snapshot]
     inspection: Inspection
     listeners: Listeners
-    recorded_ns: int
-    """When the working tree was recorded."""
     remote: bool
     spread: bool = True
     exact: bool = True
@@ -59,11 +62,26 @@ class PendingSeeds:
     """False for runs that go on under other conditions than their reuse key stands for."""
     stored_seeds: Collection[int] = ()
     """Seeds whose runs have ended, and are in the store as they are."""
+    outputs: Path | None = None
+    """For a hidden run, the folder that is to get all that it saves."""
+
+    @cached_property
+    def stored_manifest(self) -> Manifest:
+        return self.manifest.without(self.secrets)
 
 
 def files_in(folder: Path | None) -> str | None:
     """The path of a folder, if anything is in it."""
     return str(folder) if folder and any(folder.glob("*")) else None
+
+
+def write_saved_files(snapshot: Snapshot, folder: Path) -> None:
+    """An experiment's checkpoint and exported policy, under their names among a run's artifacts."""
+    if snapshot.file_set:
+        shutil.copytree(snapshot.file_set.folder, folder, dirs_exist_ok=True)
+    if snapshot.checkpoint and snapshot.checkpoint_name:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / snapshot.checkpoint_name).write_bytes(snapshot.checkpoint)
 
 
 class Submission:
@@ -91,6 +109,7 @@ class Submission:
         }
         self._counting = threading.Lock()
         self._reused = {start.seed for start in work.starts if start.status in COMPLETE}
+        self._backups: dict[int, Path] = {}
         self._written: set[str] = set()
         self._written_twice: set[str] = set()
 
@@ -119,18 +138,15 @@ class Submission:
         job = recorded_job(work.manifest, seeds)
         if isinstance(job, Command):
             out = self._out_folder(seeds[0])
-            command_job = CommandJob(
-                job,
-                work.manifest.python,
-                work.recorded_ns,
-                out=str(out) if out and not work.remote else None,
-                return_out=bool(out) and work.remote,
-            )
+            if out and (backup := attempts.back_up(out)):
+                self._backups[seeds[0]] = backup
+            kept = str(out) if out and not work.remote else None
+            sends_files = bool(out or work.outputs) and not kept
+            command_job = CommandJob(job, work.manifest.python, kept, sends_files)
             call = Call(run_command, (command_job,), streams=True)
         else:
             exact = work.exact and work.manifest.reproducible
-            train_job = TrainJob(job, starts, work.inspection.sources, exact)
-            call = Call(run_experiment, (train_job,), streams=True, saves=True)
+            call = Call(train, (TrainJob(job, starts, exact),), streams=True, saves=True)
 
         def split(parts: int) -> list[Task]:
             return [self._task(part) for part in split_evenly(seeds, parts)]
@@ -145,19 +161,20 @@ class Submission:
         )
 
     def _out_folder(self, seed: int) -> Path | None:
-        kept = self._work.manifest.options.get("keep_outputs")
+        kept = self._work.manifest.command and not self._work.spec.hidden
         return self._recorder.out_folder(self._run_ids[seed]) if self._recorder and kept else None
 
-    def _on_report(self, seeds: Sequence[int], report: JobProgress | OutFiles) -> None:
-        if isinstance(report, OutFiles):
-            if folder := self._out_folder(seeds[0]):
-                for name, content in report.contents.items():
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).write_bytes(content)
+    def _on_report(self, seeds: Sequence[int], report: JobProgress | FileSet) -> None:
+        if isinstance(report, FileSet):
+            folder = self._work.outputs or self._out_folder(seeds[0])
+            assert folder is not None
+            take_in(report, folder, hidden=self._work.spec.hidden)
             return
         self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
         for snapshot in report.snapshots:
             self._losses[snapshot.seed] = 0
+            if self._work.outputs and snapshot.status in COMPLETE:
+                write_saved_files(snapshot, self._work.outputs / "out")
             snapshot = self._with_files_taken(snapshot)
             self._accept(snapshot if self._work.reusable else replace(snapshot, inputs=b""))
 
@@ -171,7 +188,9 @@ class Submission:
         return replace(snapshot, large_files=(), file_set=None)
 
     def _accept(self, snapshot: Snapshot) -> None:
-        seed = snapshot.seed
+        seed, texts = snapshot.seed, ("error", "traceback", "output", "samples")
+        said = {name: masked(getattr(snapshot, name), self._work.secrets) for name in texts}
+        snapshot = replace(snapshot, **said)
         if snapshot.status == "failed" and not self._work.manifest.command:
             last = self._latest[seed]
             reached = snapshot if snapshot.history else last
@@ -204,15 +223,17 @@ class Submission:
         if ended is None:
             return
         locate = recorder.location if recorder and stored else None
-        result = run_result(run_id, self._work.manifest, ended, locate)
-        out = files_in(self._out_folder(seed))
+        result = run_result(run_id, self._work.stored_manifest, ended, locate)
+        if (folder := self._out_folder(seed)) and seed in self._backups:
+            attempts.drop_unchanged(self._backups.pop(seed), folder)
+        out = files_in(folder)
         self._results[seed] = replace(result, out=out, reused=seed in self._reused)
         self._written_twice |= self._written.intersection(ended.written)
         self._written.update(ended.written)
         if on_result := self._work.listeners.on_result:
             on_result(self._results[seed])
         if len(self._results) == len(self._seeds) and not self._future.done():
-            if self._written_twice and self._work.spec.code is None:
+            if self._written_twice and not (self._work.remote or self._work.spec.hidden):
                 note(
                     f"note: several seeds wrote {listed(sorted(self._written_twice), 3)}, so what "
                     "is there may be mixed or lost; put {seed} or {out} into the path"

@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,6 @@ from rlharness_core.running.evaluation import (
     mean_returns,
     text_samples,
 )
-from rlharness_core.running.loaded_modules import Source, refuse_edits
 from rlharness_core.running.metric_log import MetricLog
 from rlharness_core.running.single_seed import SingleSeedGroup
 from rlharness_core.running.updates import Update, run_updates
@@ -55,8 +54,6 @@ class TrainJob:
 
     experiment: Experiment
     starts: Sequence[Snapshot]
-    sources: Mapping[str, Source]
-    """The code that the run is recorded with."""
     exact: bool
     """Whether to start over if the checkpoints cannot restore everything."""
 
@@ -135,7 +132,6 @@ class _Training:
         else:
             group = SingleSeedGroup(self._trainer_class(self._config, seeds[0]))
         self.group = group
-        refuse_edits(self._channel.tree, self._experiment.trainer, self._job.sources)
         for index, start in enumerate(self._starts):
             if start.checkpoint_name:
                 group.load_state_dict(index, _saved_state(start))

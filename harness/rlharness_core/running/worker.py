@@ -13,17 +13,15 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from rlharness_core.probe.determinism import pin_algorithms
-from rlharness_core.probe.imports import after_import
-from rlharness_core.probe.machine import describe_gpus
-from rlharness_core.running.loaded_modules import refuse_leaks
-from rlharness_core.running.used_files import OpenedFiles
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.sources.code import Code
+
+if TYPE_CHECKING:
+    from rlharness_core.running.bundle import CodeBundle
 
 STOP = b"stop"
 
@@ -33,13 +31,18 @@ class WorkerSpec:
     """What a worker process is set up for. It serves one spec for its whole life."""
 
     python: str | None = None
-    code: CodeBundle | None = None
-    project: str | None = None
-    """Without `code`: the project on the worker's own disk."""
-    import_folders: tuple[str, ...] = ()
-    working_folder: str = "."
+    code: "Code | CodeBundle | None" = None
     imports_project: bool = True
     """False for a worker that only starts commands."""
+    hidden: bool = False
+    stopped_clock: float | None = None
+    """If it is given, the user's code sees a clock that is the same in every run."""
+
+    @property
+    def probe(self) -> ProbeOptions:
+        return ProbeOptions(
+            shifted_clock=bool(self.stopped_clock), stopped_clock=self.stopped_clock
+        )
 
 
 @dataclass(frozen=True)
@@ -51,32 +54,29 @@ class Call:
     streams: bool = False
     saves: bool = False
     """Whether it has work to save when it is stopped. Otherwise it is killed at once."""
+    needs_worker: bool = True
+    """False for a function of ours that only has to run on the worker's machine."""
 
 
+@dataclass
 class Channel:
     """A streaming call's link to the driver."""
 
-    def __init__(self, connection: Connection, tree: Path, spec: WorkerSpec) -> None:
-        self.tree = tree
-        """The root of the project that this worker imports from."""
-        self.stopping = False
-        """Set when the driver wants the call to save its work and return."""
-        self.code = spec.code
-        """What was sent to it, unless it runs the project itself."""
-        self._connection, self._imports_project = connection, spec.imports_project
-        self._modules_checked = 0
-        # Code that was sent is unpacked in the temporary folder, and the reuse key stands for it.
-        self.opened_files = OpenedFiles(covered=[Path(tempfile.gettempdir())])
+    connection: Connection = field(repr=False)
+    spec: WorkerSpec
+    """With the code as it lies on this machine, for this worker."""
+    machine_key: str
+    """A digest of this machine, and of the variables that a run gets on it."""
+    stopping: bool = False
+    """Set when the driver wants the call to save its work and return."""
+
+    @property
+    def code(self) -> Code:
+        assert isinstance(self.spec.code, Code)
+        return self.spec.code
 
     def send(self, event: Any) -> None:
-        """Pass an event on, unless it may be the work of the wrong code."""
-        self.check_modules()
-        self._connection.send(("event", event))
-
-    def check_modules(self) -> None:
-        if self.code and self._imports_project and len(sys.modules) != self._modules_checked:
-            refuse_leaks(self.code)
-            self._modules_checked = len(sys.modules)
+        self.connection.send(("event", event))
 
 
 def serve(descriptor: str, scratch: str) -> NoReturn:
@@ -99,25 +99,21 @@ def serve(descriptor: str, scratch: str) -> NoReturn:
         _end()
 
 
-def _set_up(connection: Connection, spec: WorkerSpec, parent_path: list[str]) -> Channel:
-    tree, folders = Path(spec.project or "."), list(spec.import_folders)
-    if spec.code:
-        tree = spec.code.unpack()
-        folders = [str(tree / root) for root in spec.code.source_roots]
-    os.chdir(tree / spec.code.folder if spec.code else spec.working_folder)
-    folders = folders if spec.imports_project else []
+def _set_up(
+    connection: Connection, spec: WorkerSpec, parent_path: list[str], machine_key: str
+) -> Channel:
+    folders = []
+    if isinstance(code := spec.code, Code):
+        os.chdir(code.tree / code.folder)
+        folders = [str(code.tree / root) for root in code.source_roots if spec.imports_project]
     sys.path[:] = dict.fromkeys([*folders, *parent_path, *filter(None, sys.path)])
-    # On a CPU, torch's deterministic kernels are the serial ones, which one thread uses anyway.
-    if describe_gpus():
-        after_import("torch", pin_algorithms)
-    return Channel(connection, tree, spec)
+    return Channel(connection, spec, machine_key)
 
 
 def _answer(channel: Channel, message: bytes) -> bytes:
     try:
         call: Call = pickle.loads(message)
         result = call.function(*([channel] if call.streams else []), *call.arguments)
-        channel.check_modules()
         return pickle.dumps(("result", result))
     except (Exception, SystemExit) as error:
         try:

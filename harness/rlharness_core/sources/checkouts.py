@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rlharness_core.records.secrets import without_credentials
 from rlharness_core.sources.git import ask, common_folder, git, join_names, split_names
+from rlharness_core.sources.privacy import is_hidden
 from rlharness_core.sources.versions import CodeVersion
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n")
@@ -55,9 +57,14 @@ def check_out(version: CodeVersion, target: Path) -> tuple[Missing, ...]:
 
 
 def git_files_without_history(checkout: Path) -> dict[str, bytes]:
-    """A checkout's `.git` for another machine, by file name: it holds the last commit only."""
+    """A checkout's `.git` for another machine, by file name: it holds the last commit only.
+
+    Git is told to overlook the hidden files, which are not sent.
+    """
     if not (commit := ask(checkout, "rev-parse", "--verify", "HEAD")):
         return {}
+    hidden = join_names(filter(is_hidden, split_names(git(checkout, "ls-files", "-z"))))
+    git(checkout, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=hidden)
     names = git(checkout, "rev-list", "--objects", "--filter=blob:none", "-1", commit).splitlines()
     # `git diff` needs the committed content of the files that have changed since.
     changed = git(checkout, "diff-index", "--ignore-submodules", "--diff-filter=a", commit)
@@ -115,7 +122,10 @@ def _make_repository(
     settings = [("core.checkStat", "minimal"), ("core.trustctime", "false")]
     for line in (ask(origin, "config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines():
         key, _, url = line.partition(" ")
-        settings += [(key, url), (f"{key.removesuffix('url')}pushurl", os.devnull)]
+        settings += [
+            (key, without_credentials(url)),
+            (f"{key.removesuffix('url')}pushurl", os.devnull),
+        ]
     for setting in settings:
         git(target, "config", "--", *setting)
     if commit is None:

@@ -2,10 +2,15 @@
 
 import functools
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from rlharness_core.sources.git import ask, git, repository_root, split_names
+from rlharness_core.sources.privacy import is_code
+
+_INSTALLED = {"site-packages", "dist-packages", "__pycache__", ".git", ".rlharness"}
 
 
 def is_generated(folder: Path) -> bool:
@@ -26,17 +31,26 @@ def untracked_files(repository: Path) -> list[str]:
     return [name for name in listed if is_own(Path(name).parent)]
 
 
-def is_script(name: str) -> bool:
-    """Whether an untracked file is code. Any other may well be what an earlier run wrote."""
-    return name.endswith((".py", ".sh"))
+def belongs_to(tree: Path, file: Path | str) -> bool:
+    """Whether a file is the project's own, and not part of an interpreter that is kept there."""
+    name = str(file).removeprefix(f"{tree}/")
+    is_inside = name != str(file) and _INSTALLED.isdisjoint(name.split("/"))
+    return is_inside and not str(file).startswith(f"{sys.base_prefix}/lib/")
 
 
 def code_files(project: Path) -> list[str]:
-    """The tracked files and the untracked scripts. Outside of git there are none."""
+    """The tracked files and the untracked code. Outside of git there are none."""
     if repository_root(project) is None or ask(project, "rev-parse", "--git-dir") is None:
         return []
     tracked = split_names(git(project, "ls-files", "-z", "--recurse-submodules"))
-    return [*tracked, *filter(is_script, untracked_files(project))]
+    return [*tracked, *filter(is_code, untracked_files(project))]
+
+
+def copy_tree(source: Path, target: Path) -> None:
+    """With links, modes and times. This is several times as fast as `shutil.copytree`."""
+    copying = subprocess.run(["cp", "-RPp", source, target], capture_output=True)
+    if copying.returncode:
+        raise OSError(copying.stderr.decode(errors="replace").partition("\n")[0])
 
 
 def walk(tree: Path, *, hidden: bool = True) -> Iterator[Path]:

@@ -4,10 +4,11 @@ The trees are written to a private object directory that borrows the repository'
 user's repository is only ever read. The files of submodules are part of the tree.
 """
 
+import functools
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from rlharness_core.sources.git import (
     resolve_commit,
     split_names,
 )
+from rlharness_core.sources.privacy import is_code, is_hidden
 
 _SUBMODULE_MODE = "160000"
 _RENAME_LIMIT = 5000
@@ -51,6 +53,12 @@ class CodeVersion:
     """The submodules whose files are in the tree, by path."""
     absent_submodules: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The commit of each submodule that this machine does not have, by path."""
+    untracked_data: frozenset[str] = field(default=frozenset(), compare=False)
+    """Of the working tree, the untracked files that are not code, whether or not it holds them."""
+
+    def is_private(self, name: str) -> bool:
+        """Whether a file's content must never be stored, shown or sent."""
+        return name in self.untracked_data or is_hidden(name)
 
 
 class ChangedFile(NamedTuple):
@@ -77,16 +85,21 @@ class VersionStore:
         entries = self._committed(self.repository, commit, "", submodules)
         return self._version(entries, commit, submodules)
 
-    def of_working_tree(
-        self, choose: Callable[[Path, list[str]], Iterable[str]] = lambda _, names: names
-    ) -> CodeVersion:
+    def of_working_tree(self, include: Callable[[str], bool] = lambda name: True) -> CodeVersion:
         """The tracked files as they are now, and the untracked ones that git does not ignore.
 
-        `choose` gets each repository with its untracked files, and returns those to include.
+        `include` says which of the untracked ones that are not code to take.
         """
         submodules: dict[str, Submodule] = {}
+        data: set[str] = set()
+
+        def choose(name: str) -> bool:
+            data.update([] if is_code(name) else [name])
+            return name not in data or include(name)
+
         entries = self._uncommitted(self.repository, "", submodules, choose)
-        return self._version(entries, find_commit(self.repository, "HEAD"), submodules)
+        version = self._version(entries, find_commit(self.repository, "HEAD"), submodules)
+        return replace(version, untracked_data=frozenset(data))
 
     def of_patch(self, commit: str | None, patch: bytes = b"") -> CodeVersion:
         """A commit, or no files at all, with a patch that `patch` wrote."""
@@ -97,6 +110,26 @@ class VersionStore:
         self.git("read-tree", start.tree_id, index=index)
         self.git("apply", "--cached", "--whitespace=nowarn", index=index, stdin=patch)
         return replace(start, tree_id=self._write_tree(index))
+
+    def with_files_of(
+        self, version: CodeVersion, other: CodeVersion, names: Collection[str]
+    ) -> CodeVersion:
+        """The version with these files as they are in another, where they may be absent."""
+        if not names:
+            return version
+        entries = {
+            path: entry for path, entry in self.entries(version).items() if path not in names
+        }
+        entries |= {path: entry for path, entry in self.entries(other).items() if path in names}
+        return replace(version, tree_id=self._version(entries, None, {}).tree_id)
+
+    def entries(self, version: CodeVersion) -> _Entries:
+        return _entries_in(self.git("ls-tree", "-r", "-z", version.tree_id))
+
+    def changed_paths(self, base: CodeVersion, head: CodeVersion) -> frozenset[str]:
+        """Every file that was added, removed or edited."""
+        options = ("-r", "-z", "--name-only", "--no-renames")
+        return frozenset(split_names(self.git("diff-tree", *options, base.tree_id, head.tree_id)))
 
     def changed_files(self, base: CodeVersion, head: CodeVersion) -> list[ChangedFile]:
         """What `git diff -M` finds."""
@@ -184,9 +217,8 @@ class VersionStore:
         self, repository: Path, commit: str, prefix: str, submodules: dict[str, Submodule]
     ) -> _Entries:
         entries: _Entries = {}
-        for line in split_names(git(repository, "ls-tree", "-r", "-z", commit)):
-            details, path = line.split("\t", 1)
-            mode, _, name = details.split()
+        listed = _entries_in(git(repository, "ls-tree", "-r", "-z", commit))
+        for path, (mode, name) in listed.items():
             inner = _submodule_with(repository, path, name) if mode == _SUBMODULE_MODE else None
             if inner:
                 self._lenders[inner] = common_folder(inner)
@@ -201,7 +233,7 @@ class VersionStore:
         repository: Path,
         prefix: str,
         submodules: dict[str, Submodule],
-        choose: Callable[[Path, list[str]], Iterable[str]],
+        choose: Callable[[str], bool],
     ) -> _Entries:
         # A copy of the user's index knows which files are unchanged, so they are not read.
         index = self._new_index()
@@ -214,8 +246,8 @@ class VersionStore:
             return split_names(git(repository, *words, env=env, config=self._config(), stdin=stdin))
 
         flags = {line[2:]: line[0] for line in run("ls-files", "-z", "-v")}
-        untracked = [name.rstrip("/") for name in choose(repository, untracked_files(repository))]
-        files = [name for name in (*flags, *untracked) if _is_file(repository, name)]
+        untracked = [n.rstrip("/") for n in untracked_files(repository) if choose(prefix + n)]
+        files = list(filter(_file_test(repository), (*flags, *untracked)))
         # Git would overlook an edit to a file that is marked in one of these two ways.
         if marked := [name for name in files if flags.get(name, "H") in "hsS"]:
             for unmark in ("--no-assume-unchanged", "--no-skip-worktree"):
@@ -241,11 +273,26 @@ class VersionStore:
         return entries
 
 
-def _is_file(repository: Path, name: str) -> bool:
-    """Whether it is a file or a link, and is not reached through a link."""
-    path = repository / name
-    behind_link = any((repository / folder).is_symlink() for folder in Path(name).parents[:-1])
-    return (path.is_symlink() or path.is_file()) and not behind_link
+def _entries_in(listing: bytes) -> _Entries:
+    """From the output of `ls-tree -z`."""
+    lines = (line.split("\t", 1) for line in split_names(listing))
+    return {path: (details[:6], details.rpartition(" ")[2]) for details, path in lines}
+
+
+def _file_test(repository: Path) -> Callable[[str], bool]:
+    """Tells whether a name is that of a file or a link, and is not reached through a link."""
+
+    @functools.cache
+    def is_real_folder(name: str) -> bool:
+        above = name.rpartition("/")[0]
+        return not name or (is_real_folder(above) and not (repository / name).is_symlink())
+
+    def is_file(name: str) -> bool:
+        path = f"{repository}/{name}"  # There may be very many, and pathlib is slow.
+        exists = os.path.isfile(path) or os.path.islink(path)  # noqa: PTH113, PTH114
+        return exists and is_real_folder(name.rpartition("/")[0])
+
+    return is_file
 
 
 def _submodule_with(repository: Path, path: str, commit: str) -> Path | None:

@@ -18,8 +18,16 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup, RunHistory, pack_curves
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
+from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.records.selection import Selection
-from rlharness_core.records.snapshot import COMPLETE, HISTORY_FILE, read_snapshot
+from rlharness_core.records.snapshot import (
+    COMPLETE,
+    HISTORY_FILE,
+    JSON_FILE,
+    POLICY_FOLDER,
+    TORCH_FILE,
+    read_snapshot,
+)
 from rlharness_core.sources.project import STATE_FOLDER, project_root, state_dir
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.database import ARTIFACT_FOLDER, DATABASE_FILE, open_database
@@ -65,7 +73,7 @@ def _open_named(uri: str, state_folder: Path) -> Tracker:
                 "give a server's or a database's URL, or unset it"
             )
     elif "://" not in uri and not uri.startswith("databricks"):
-        raise UsageError(f"{URI_VARIABLE} is {uri!r}; write a URL, such as http://{uri}")
+        raise UsageError(f"{URI_VARIABLE} is no URL; start it with http://, say")
     # A database has no place for files, and MLflow would make `mlruns` in the working tree.
     is_database = uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
     return Tracker(uri, state_folder / ARTIFACT_FOLDER if is_database else None)
@@ -198,6 +206,7 @@ class Store:
     ) -> str:
         """Store curves that another program made, with every point, and return the run's id."""
         check_name(group)
+        history = replace(history, config=masked(history.config, find_secrets(history.config)))
         made = history.provenance
         code = CodeState(made.commit, made.diff.encode(errors="replace"))
         manifest = Manifest(
@@ -265,6 +274,13 @@ class Store:
         refuse_newer(run)
         names = self.tracker.file_names(run.run_id)
         return {name: self.tracker.download(run.run_id, name) for name in names}
+
+    def download_saved_files(self, run: StoredRun, folder: Path) -> None:
+        """An experiment's checkpoint and exported policy."""
+        folder.mkdir(parents=True)
+        for name in self.tracker.file_names(run.run_id):
+            if name.partition("/")[0] in (TORCH_FILE, JSON_FILE, POLICY_FOLDER):
+                self.tracker.download_to(run.run_id, name, folder)
 
     def out_folder(self, run_id: str) -> Path:
         """Where the files stay that a command wrote under `{out}`."""

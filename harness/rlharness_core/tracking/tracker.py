@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from rlharness_core.probe.gc_pause import collector_paused
 from rlharness_core.probe.imports import after_import
+from rlharness_core.records.secrets import without_credentials
 
 PRIVATE_BY_DEFAULT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -91,11 +92,6 @@ def mlflow_key(name: str) -> str:
     return key if key == name != "" else f"{key[: _MAX_KEY - 9]}_{zlib.crc32(name.encode()):08x}"
 
 
-def without_password(text: str) -> str:
-    """Text with the user and password taken out of any URL in it."""
-    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
-
-
 class Tracker:
     """One MLflow store. Whatever goes wrong in it is a `StoreError`."""
 
@@ -118,8 +114,8 @@ class Tracker:
             reason = " ".join(str(error).split())
             if re.search(r"Max retries|timed out|ConnectionError", reason):
                 reason = "it does not answer; start it, or unset MLFLOW_TRACKING_URI"
-            reason = re.sub(r" \[SQL:.*| \(Background on.*", "", reason)[:300]
-            message = without_password(f"cannot use the MLflow store at {self.uri}: {reason}")
+            reason = re.sub(r" \[SQL:.*| \(Background on.*", "", without_credentials(reason))[:300]
+            message = without_credentials(f"cannot use the MLflow store at {self.uri}: {reason}")
             status = getattr(error, "get_http_status_code", lambda: None)()
             status = getattr(getattr(error, "response", None), "status_code", status)
             refused = status in _REFUSALS and self.uri.startswith(("http", "databricks"))

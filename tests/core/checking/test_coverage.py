@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 
 import pytest
 
@@ -11,7 +10,7 @@ from rlharness_core.checking.lines.coverage import Coverage
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.trace import read_trace
-from rlharness_core.launching.probed_run import Launch, ProbedRun
+from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.probe.options import ProbeOptions, Tracing
 from tests.core.checking.toy import Repository
 
@@ -28,10 +27,9 @@ def unexercised(tmp_path, files, old, new, file="main.py"):
     traces = []
     for side, marks in zip(sides, (changes.base_lines(), changes.head_lines()), strict=True):
         folder = tmp_path / f"{side.label}-trace"
-        launch = Launch([PYTHON, "main.py"], side.tree, tmp_path / "out", ".", side.source_roots)
-        run = ProbedRun(launch, ProbeOptions(str(folder), Tracing(lines=marks)))
-        while not run.finished(120):
-            time.sleep(0.01)
+        with Run(Spec(side.code, hidden=True), folder) as run:
+            run.start([PYTHON, "main.py"], ProbeOptions(Tracing(lines=marks)))
+            wait_for([run])
         assert run.problem is None, run.output()
         traces.append(read_trace(folder))
     return [str(lines) for lines in Coverage(changes, [tuple(traces)]).unexercised()]

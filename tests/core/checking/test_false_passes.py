@@ -154,7 +154,7 @@ def test_ctrl_c_leaves_the_repository_and_no_process(toy, tmp_path, monkeypatch)
     process = subprocess.Popen(
         [*RLHARNESS, "check", "--", "python3", "-c", sleeper], cwd=toy.folder
     )
-    while len(list(scratch.glob("*/*/tree/started"))) < 2:
+    while len(list(scratch.glob("*/tree/started"))) < 2:
         assert process.poll() is None
         time.sleep(0.05)
     children = psutil.Process(process.pid).children(recursive=True)

@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from rlharness_core.launching.views import NO_VIEWS_VARIABLE, separable
 from tests.core.checking.scripts import COMMENT, outcome
-from tests.core.checking.toy import codes
+from tests.support import use_mounts
 
 CACHED_RATE = """
     path = {path}
@@ -14,17 +13,13 @@ CACHED_RATE = """
         open(path, "w").write(str(RATE))
     optimizer.param_groups[0]["lr"] = float(open(path).read())
 """
+RATE_FILE = {"rate.txt": "0.01"}
 OTHER_RATE = ("RATE, UPDATES = 0.01", "RATE, UPDATES = 0.02")
 
 
-@pytest.fixture(params=["views", "no views"])
+@pytest.fixture(params=["mounts", "no mounts"])
 def has_views(request, monkeypatch, tmp_path):
-    """Where the system allows no mounts, both cases test the way without them."""
-    (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    if request.param == "no views":
-        monkeypatch.setenv(NO_VIEWS_VARIABLE, "1")
-    return bool(separable([tmp_path / "home"]))
+    return use_mounts(request.param == "mounts", monkeypatch, tmp_path)
 
 
 def test_lent_files_survive_whatever_a_side_does_to_them(script, has_views, tmp_path):
@@ -50,8 +45,8 @@ def test_lent_files_survive_whatever_a_side_does_to_them(script, has_views, tmp_
 def test_a_cache_in_the_home_folder_feeds_no_other_run(script, has_views, tmp_path):
     project = script(setup=CACHED_RATE.format(path='os.path.expanduser("~/rate")'))
     result = project.edit(*OTHER_RATE).check(jobs=1)
-    assert result.verdict == ("changed" if has_views else "inconclusive")
-    assert (tmp_path / "home" / "rate").exists() != has_views
+    assert outcome(result) == ("changed", "training")
+    assert not (tmp_path / "home" / "rate").exists()
 
 
 def test_each_run_has_its_own_temporary_folder(script):
@@ -60,12 +55,28 @@ def test_each_run_has_its_own_temporary_folder(script):
     assert outcome(project.check(jobs=1)) == ("changed", "training")
 
 
-def test_a_file_that_cannot_be_kept_apart_gives_no_pass_now_or_later(script, tmp_path):
-    project = script(setup=CACHED_RATE.format(path=repr(str(tmp_path / "rate")))).edit(*OTHER_RATE)
-    first, later = project.check(jobs=1), project.check(jobs=1)
-    assert (first.verdict, later.verdict) == ("inconclusive", "inconclusive")
-    assert "shared_files" in codes(first)
-    assert str(tmp_path / "rate") in later.summary
+def test_a_file_anywhere_else_is_redirected_and_compared_or_else_refused(
+    script, has_views, tmp_path
+):
+    (policy := tmp_path / "policy.pt").write_text("a week of training")
+    project = script(end=f"torch.save(actor.state_dict(), {str(policy)!r})")
+    result = project.edit("actor.state_dict()", "critic.state_dict()").check()
+    assert outcome(result) == (("changed", "saved") if has_views else ("error",))
+    assert str(policy) in result.summary
+    assert has_views or "{out}" in result.advice
+    assert policy.read_text() == "a week of training"
+
+
+@pytest.mark.parametrize("file", ["rate.txt", "added.txt"])
+def test_a_shell_that_reads_the_repository_by_its_absolute_path_gives_no_pass(
+    script, has_views, tmp_path, file
+):
+    read = f'os.popen("cat {tmp_path}/project/{file} 2> /dev/null || echo 0.01").read()'
+    project = script(setup=f'optimizer.param_groups[0]["lr"] = float({read})', files=RATE_FILE)
+    (project.folder / file).write_text("0.02")
+    result = project.check()
+    assert outcome(result) == (("changed", "training") if has_views else ("error",))
+    assert has_views or f"the base read {file} from the working tree" in result.summary
 
 
 def test_the_cached_base_is_dropped_when_a_listed_folder_changes(script, tmp_path):

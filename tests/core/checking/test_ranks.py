@@ -1,5 +1,6 @@
 """Several ranks, shards, half precision and a base that is noisy."""
 
+import os
 import sys
 
 import pytest
@@ -121,12 +122,12 @@ def test_large_tensors_pass_through_files_and_are_measured_in_blocks(script):
 
 
 def test_runs_that_do_not_fit_on_the_gpu_together_take_turns(script, tmp_path, capsys):
-    # A lock stands in for the GPU's memory, and fails with CUDA's words.
+    # A socket's name stands in for the GPU's memory, and fails with CUDA's words.
     claim = f"""\
-import fcntl
-gpu = open("{tmp_path / "gpu"}", "a")
+import socket
+gpu = socket.socket(socket.AF_UNIX)
 try:
-    fcntl.flock(gpu, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    gpu.bind("\\0{tmp_path.name}-{os.getpid()}")
 except OSError:
     sys.exit("CUDA out of memory")
 time.sleep(1)

@@ -2,8 +2,10 @@
 
 import importlib.util
 import shutil
+import socket
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -12,17 +14,20 @@ from tests.core.checking.toy import Repository, codes, place
 from tests.support import CHECKOUT, git
 
 SCRIPT = """\
+import contextlib
 import hashlib
+import socket
 import sys
 
 from stable_baselines3 import PPO
 
-env, seed, result = sys.argv[1:]
+env, seed, address = sys.argv[1:]
 settings = dict(n_steps=256, n_epochs=2, learning_rate=lambda p: p * 3e-4)
 model = PPO("MlpPolicy", env, seed=int(seed), **settings)
 model.learn(700)
 vector = model.policy.parameters_to_vector()
-open(result, "a").write(hashlib.sha256(vector.tobytes()).hexdigest() + "\\n")
+with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out, contextlib.suppress(OSError):
+    out.sendto(hashlib.sha256(vector.tobytes()).digest(), "\\0" + address)
 """
 BUFFERS = "stable_baselines3/common/buffers.py"
 ON_POLICY = "stable_baselines3/common/on_policy_algorithm.py"
@@ -44,24 +49,25 @@ def sb3(sb3_repository):
     return sb3_repository
 
 
-def train(env, result="{out}/digest"):
-    return [sys.executable, "train.py", env, "0", str(result)]
+def train(env, address="nobody"):
+    """The script sends a digest of its parameters to the socket of that name."""
+    return [sys.executable, "train.py", env, "0", address]
 
 
-def test_comment_and_rename_is_identical_and_the_probe_changes_nothing(sb3, tmp_path):
+def test_comment_and_rename_is_identical_and_the_probe_changes_nothing(sb3):
     sb3.edit("last_gae_lam", "running_advantage", BUFFERS)
     sb3.edit("import warnings\n", "# Rollouts and replay.\nimport warnings\n", BUFFERS)
-    command = train("CartPole-v1", tmp_path / "digests")
+    command = train("CartPole-v1", address := uuid.uuid4().hex)
+    (inbox := socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)).bind(f"\0{address}")
     result = sb3.check(command=command, cache=False)
     assert (result.verdict, result.unexercised) == ("identical", ())
     assert (result.observed.optimizer_steps, result.observed.env_steps) == (24, 768)
     # 768 of 700 steps are done at the third update: 3e-4 · (1 − 768/700).
     warnings = {warning.code: warning.message for warning in result.warnings}
     assert "-2.914e-05 at optimizer step 17" in warnings["negative_learning_rate"]
-    assert str(tmp_path / "digests") in warnings["shared_files"]
     subprocess.run(command, cwd=sb3.folder, check=True)
-    digests = (tmp_path / "digests").read_text().split()
-    assert (len(digests), len(set(digests))) == (3, 1)
+    with inbox:
+        assert len({inbox.recv(32, socket.MSG_DONTWAIT) for _ in range(3)}) == 1
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import sys
 import psutil
 import pytest
 
+from rlharness_core.execution.command import fill
 from rlharness_core.experiments.command import Command
-from rlharness_core.launching.command import fill
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.runner import Runner
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.code import Code
 
 # Episodes of 4 steps that pay the seed each step, hidden by a wrapper, then an evaluation.
 GYM_SCRIPT = """
@@ -41,7 +41,7 @@ def run(runner, tmp_path):
     def run_script(script, *words, seed=3, **options):
         (tmp_path / "train.py").write_text(script)
         command = Command("test", (sys.executable, "train.py", *words), seeds=(seed,), **options)
-        return runner.submit(command, code=CodeBundle.of(tmp_path, ["."])).result()[0]
+        return runner.submit(command, code=Code(tmp_path, (".",))).result()[0]
 
     return run_script
 

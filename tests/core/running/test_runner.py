@@ -11,7 +11,7 @@ import pytest
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.processes import StoppedError, WorkerLostError
 from rlharness_core.running.runner import Runner
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.sources.code import Code
 from tests.support import edit
 from tests.toy_project import (
     SLOW_ENV_STEPS,
@@ -188,14 +188,14 @@ def test_code_that_is_edited_under_a_run_is_not_mixed_into_it(tmp_path):
         brake.release()
     (run,) = future.result()
     assert run.status == "failed"
-    assert "toy.py was edited while the command ran" in run.error
+    assert "toy.py, which was edited after the code was recorded" in run.error
 
 
 def bundle(folder, files, roots=(".",)):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    return CodeBundle.of(folder, roots)
+    return Code(folder, tuple(roots), differing=frozenset({"odd.py"}))
 
 
 def test_each_bundle_runs_its_own_code_even_a_revision_of_the_harness(runner, tmp_path):
@@ -218,7 +218,7 @@ def test_a_module_from_the_working_tree_fails_a_bundles_job(runner, project, tmp
         toy(), code=bundle(tmp_path, {"toy.py": source if late else f"{TOY_SOURCE}\n{leak}"})
     )
     message = future.result()[0].error if late else str(future.exception())
-    assert f"odd was loaded from {project / 'odd.py'}" in message
+    assert "ran odd.py from the working tree" in message
 
 
 def test_with_a_gpu_it_is_recorded_and_torch_is_deterministic(project, tmp_path, monkeypatch):

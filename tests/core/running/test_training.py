@@ -1,4 +1,3 @@
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +13,8 @@ from rlharness_core.running.training import TrainJob, train
 def snapshots(experiment, starts):
     """What a worker would send: for each update, a snapshot of each seed, as the store has it."""
     reports = []
-    channel = SimpleNamespace(tree=Path("/nowhere"), stopping=False, send=reports.append)
-    train(channel, TrainJob(experiment, starts, {}, exact=False))
+    channel = SimpleNamespace(stopping=False, send=reports.append)
+    train(channel, TrainJob(experiment, starts, exact=False))
     return [[read_snapshot(one.files().get) for one in report.snapshots] for report in reports]
 
 

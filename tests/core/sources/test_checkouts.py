@@ -9,7 +9,7 @@ from rlharness_core.checking.lines.changes import find_changes
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.records.errors import UsageError
-from rlharness_core.sources.bundle import CodeBundle
+from rlharness_core.running.shipping import bundle_of
 from tests.support import commit, git, skip_or_fail
 
 LOCAL = ("-c", "protocol.file.allow=always")
@@ -78,12 +78,12 @@ def test_another_machine_gets_the_last_commit(project):
     last = commit(project, {"a.py": "2\n", "b/c.py": ""})
     (project / "a.py").write_text("3\n")
     _, head = sides(project, "work")
-    bundle = CodeBundle.of(head.tree, (), for_other_machines=True)
-    assert git(CodeBundle.of(head.tree, ()).unpack(), "rev-list", "--count", "HEAD") == "2\n"
+    bundle = bundle_of(head.code, ())
+    assert git(head.tree, "rev-list", "--count", "HEAD") == "2\n"
     shutil.rmtree(project)
     time.sleep(1)  # Git compares the times of files in whole seconds.
-    assert git(bundle.unpack(), "log", "--format=%H").split() == [last]
-    assert git(bundle.unpack(), "diff").endswith("-2\n+3\n")
+    assert git(bundle.unpack().tree, "log", "--format=%H").split() == [last]
+    assert git(bundle.unpack().tree, "diff").endswith("-2\n+3\n")
 
 
 @pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])

@@ -49,14 +49,15 @@ def test_commit_and_diff_rebuild_the_working_tree(repository, tmp_path):
     (repository / "new").mkdir()
     (repository / "new/__init__.py").touch()
     (repository / "new/[odd] *.bin").write_bytes(bytes(range(256)))
+    git(repository, "--literal-pathspecs", "add", "new/[odd] *.bin")
     expected, before = contents(repository), git_files(repository)
-    for name, size in (("ignored.log", 1), (".env", 1), ("huge.csv", 2_000_000)):
+    for name, size in (("ignored.log", 1), (".env", 1), ("key.json", 1)):
         (repository / name).write_bytes(b"x" * size)
 
     state = recorded_state(repository)
     rebuild(repository, state, tmp_path / "again")
 
-    assert (state.commit, state.left_out) == (head, (".env", "huge.csv"))
+    assert (state.commit, state.left_out) == (head, (".env", "key.json"))
     assert contents(tmp_path / "again") == expected
     assert git_files(repository) == before
 

@@ -11,7 +11,7 @@ from rlharness_core.checking.result import Cause
 from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.sides import Side
 from rlharness_core.checking.trace import Trace
-from rlharness_core.launching.command import is_python, with_interpreter
+from rlharness_core.execution.command import is_python, with_interpreter
 
 _SUSPICION = 5.0
 """What the user has set apart on purpose comes before any edit of the code."""

@@ -27,10 +27,10 @@ from rlharness_core.checking.evidence import (
 from rlharness_core.checking.gathering import Gatherer
 from rlharness_core.checking.lines.changes import FileChange
 from rlharness_core.checking.reasons import question_for
-from rlharness_core.checking.setup import CheckSetup, Run, StartAgainError
+from rlharness_core.checking.setup import CheckSetup, SideRun, StartAgainError
 from rlharness_core.checking.trace import Trace
-from rlharness_core.launching.probed_run import POLL_SECONDS
-from rlharness_core.launching.watchdog import remove_folder
+from rlharness_core.execution.run import wait_for
+from rlharness_core.execution.watchdog import remove_folder
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count
 
@@ -75,11 +75,8 @@ class Trials:
         """Gather the first run of each. One that fails keeps that as its result."""
         order = RunOrder("head", conditions)
         with contextlib.ExitStack() as stack:
-            self.mind_the_time()
-            runs = [stack.enter_context(Run(trial.setup, order)) for trial in trials]
-            while sum(not run.finished() for run in runs):
-                self.mind_the_time()
-                time.sleep(POLL_SECONDS)
+            started = (stack.enter_context(SideRun(trial.setup, order)) for trial in trials)
+            runs = wait_for(started, meanwhile=lambda _: self.mind_the_time())
         for trial, run in zip(trials, runs, strict=True):
             try:
                 run.raise_problem()

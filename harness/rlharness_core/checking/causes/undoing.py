@@ -1,6 +1,5 @@
 """All the edits between two sides, and a head with some of them undone."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from rlharness_core.checking.result import Cause
 from rlharness_core.checking.setup import CheckSetup
 from rlharness_core.checking.sides import Side
 from rlharness_core.checking.trace import Trace
+from rlharness_core.sources.files import copy_tree
 
 _LARGEST_TEXT_BYTES = 1 << 18
 _PROSE = (".md", ".rst")
@@ -35,7 +35,9 @@ class Change:
             path = paths[1] or paths[0] or ""
             old, new = (_read(tree, name) for tree, name in zip(trees, paths, strict=True))
             was_read = paths[0] in base.read or path in head.read
-            if not path.endswith(".py"):
+            if any(side.version.is_private(path) for side in (setup.base, setup.head)):
+                self.edits += [whole_file_edit(path, old, new, float(was_read or path in head.ran))]
+            elif not path.endswith(".py"):
                 is_used = was_read or path.endswith(".sh") or Path(path).name in command
                 if not same_content and (is_used or not path.endswith(_PROSE)):
                     self.edits += text_edits(path, old, new, suspicion=float(is_used))
@@ -56,7 +58,7 @@ class Change:
 
     def head_without(self, edits: Sequence[Edit], folder: Path) -> Side:
         """The head with these edits undone, in a checkout of its own at `folder`."""
-        shutil.copytree(self._head.tree, folder, symlinks=True)
+        copy_tree(self._head.tree, folder)
         contents: dict[str, bytes | None] = {}
         contents |= self._code.undone([patch for edit in edits for patch in edit.patches])
         contents |= undone_texts(folder, [patch for edit in edits for patch in edit.text_patches])
@@ -86,14 +88,17 @@ def _is_python(source: bytes | None) -> bool:
     return True
 
 
+def whole_file_edit(file: str, old: bytes | None, new: bytes | None, suspicion: float) -> Edit:
+    """An edit that shows none of the file's content."""
+    what = "added" if old is None else "removed" if new is None else "changed"
+    cause = Cause(file, (), f"the file was {what}", kind="file")
+    return Edit(cause, suspicion, text_patches=(TextPatch(file, None if old is None else (old,)),))
+
+
 def text_edits(file: str, old: bytes | None, new: bytes | None, suspicion: float) -> Iterator[Edit]:
     """One edit for each changed line, or for each stretch whose lines do not pair up."""
     if old is None or new is None or b"\0" in old + new or len(old + new) > _LARGEST_TEXT_BYTES:
-        what = "added" if old is None else "removed" if new is None else "changed"
-        cause = Cause(file, (), f"the file was {what}", kind="file")
-        yield Edit(
-            cause, suspicion, text_patches=(TextPatch(file, None if old is None else (old,)),)
-        )
+        yield whole_file_edit(file, old, new, suspicion)
         return
     olds, news = _lines(old), _lines(new)
     for tag, i, j, k, m in matcher(olds, news).get_opcodes():

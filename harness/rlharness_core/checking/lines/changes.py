@@ -12,6 +12,7 @@ from pathlib import Path
 from rlharness_core.checking.lines.code_lines import CodeLines, lines_of
 from rlharness_core.checking.sides import Side
 from rlharness_core.probe.lines import Mark, body_skipped
+from rlharness_core.records.text import listed
 
 COMPILED_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"}
 _LARGEST_TEXT_BYTES = 1 << 20
@@ -66,9 +67,15 @@ def find_changes(base: Side, head: Side) -> Changes:
     """A file that was moved counts with the lines that were edited on the way, if any."""
     versions = head.version.store
     changed = versions.changed_files(base.version, head.version)
-    diff = versions.diff(base.version, head.version)
+    paths = {path for file in changed for path in (file.base_path, file.head_path) if path}
+    private = sorted(filter(head.version.is_private, paths))
+    diff = versions.diff(
+        base.version, versions.with_files_of(head.version, base.version, {*private})
+    )
     if len(diff) > _LARGEST_DIFF_CHARACTERS:
         diff = f"{diff[:_LARGEST_DIFF_CHARACTERS]}\n[the rest of the diff is left out]\n"
+    if private:
+        diff += f"[changed, and not shown since hidden or untracked: {listed(private, 20)}]\n"
     code = []
     is_shared = _shared_names(head.tree)
     for base_path, head_path, same_content in changed:
@@ -78,7 +85,6 @@ def find_changes(base: Side, head: Side) -> Changes:
             code.append(_file_change(base.tree, head.tree, None, head_path, is_shared))
         elif not same_content:
             code.append(_file_change(base.tree, head.tree, base_path, head_path, is_shared))
-    paths = {path for file in changed for path in (file.base_path, file.head_path) if path}
     return Changes(frozenset(paths), tuple(filter(None, code)), diff)
 
 

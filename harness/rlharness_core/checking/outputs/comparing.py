@@ -13,6 +13,7 @@ from rlharness_core.checking.outputs.files import Content, is_event_file, read_c
 from rlharness_core.checking.outputs.incidentals import is_incidental, without_incidentals
 from rlharness_core.checking.outputs.measuring import Gap, entry_gap, series_gap
 from rlharness_core.checking.trace import OUTPUTS, Trace
+from rlharness_core.execution.run_folders import ELSEWHERE
 from rlharness_core.probe.signals import Kind
 
 FILE_NAME = "<name>"
@@ -104,21 +105,11 @@ class _Comparer:
         for _, path in paths:
             relative = path.relative_to(kept)
             relative = relative.with_name("TensorBoard") if is_event_file(path) else relative
-            name = str(self._clean(self._display(relative)))
+            name = str(self._clean(display_name(relative, self._repository)))
             while name in files and not is_event_file(path):
                 name += "'"
             files.setdefault(name, []).append(path)
         return files
-
-    def _display(self, relative: Path) -> str:
-        place, *parts = relative.parts
-        if place != "view":
-            return str(PurePosixPath("{out}" if place == "out" else "", *parts))
-        real = Path("/", *parts)
-        for folder, short in ((self._repository, ""), (Path.home().resolve(), "~")):
-            if real.is_relative_to(folder):
-                return str(short / real.relative_to(folder))
-        return f"file:{real}"
 
     def _compare_file(
         self, name: str, head_name: str | None, base: list[Path], head: list[Path]
@@ -196,6 +187,18 @@ class _Comparer:
 
     def _add(self, kind: Kind, source: str, name: str, gap: Gap) -> None:
         self._found.differences.append(OutputDifference(kind, source, name, gap))
+
+
+def display_name(relative: Path, repository: Path) -> str:
+    """How the user knows a file among a run's kept outputs."""
+    place, *parts = relative.parts
+    if place != ELSEWHERE:
+        return str(PurePosixPath({"out": "{out}", "tree": ""}.get(place, f"../{place}"), *parts))
+    real = Path("/", *parts)
+    for folder, short in ((repository, ""), (Path.home().resolve(), "~")):
+        if real.is_relative_to(folder):
+            return str(short / real.relative_to(folder))
+    return f"file:{real}"
 
 
 def _is_log(paths: list[Path]) -> bool:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Mapping
 
 from rlharness_core.checking.evidence import RunOrder, SideError, SideName
-from rlharness_core.checking.leaks import exported
 from rlharness_core.checking.pairing import Pairing
 from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.replay.flips import JitterComparison, JitterObserver
@@ -19,7 +18,7 @@ from rlharness_core.checking.replay.orders import (
     ReplayOrder,
 )
 from rlharness_core.checking.replay.server import ReplayServer
-from rlharness_core.checking.setup import CheckSetup, Run
+from rlharness_core.checking.setup import CheckSetup, SideRun
 from rlharness_core.checking.trace import Trace, read_trace
 from rlharness_core.probe.options import LEADER, Replaying
 from rlharness_core.records.progress import note
@@ -48,7 +47,7 @@ class _Lockstep(contextlib.ExitStack):
         self.server = ReplayServer({role: follower for role, (_, follower) in followers.items()})
         self.enter_context(self.server)
         self.server.reads_all = self._in_turns
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, SideRun] = {}
         self._unstarted: list[tuple[str, SideName, int]] = [(LEADER, "base", 0)]
         self._unstarted += [(role, side, jitter_pattern) for role, (side, _) in followers.items()]
 
@@ -60,7 +59,7 @@ class _Lockstep(contextlib.ExitStack):
         replaying = Replaying(
             self.server.address, str(self.server.spool), role, pattern, self._order.draws != "own"
         )
-        self.runs[role] = self.enter_context(Run(self._setup, order, replaying=replaying))
+        self.runs[role] = self.enter_context(SideRun(self._setup, order, replaying=replaying))
 
     def serve(self, enough: Callable[[], bool]) -> bool:
         """Pass messages until `enough`, or until all runs have ended, which gives True."""
@@ -102,7 +101,7 @@ def _draw_queues(setup: CheckSetup, order: ReplayOrder) -> DrawQueues:
     base, head = (
         {
             line.strip()
-            for path in exported(trace.ran)
+            for path in trace.own_code
             if (side.tree / path).is_file()
             for line in (side.tree / path).read_text("utf-8", "replace").split("\n")
         }

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlharness_core.checking.replay.follower import NO_REPLY, WAIT, Follower, Names
-from rlharness_core.launching.probed_run import POLL_SECONDS
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution.run import POLL_SECONDS
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.probe.link import receive, send
 from rlharness_core.probe.messages import BaseStep, UntrainedState
 from rlharness_core.probe.options import LEADER

@@ -9,8 +9,8 @@ from typing import IO
 
 import psutil
 
-from rlharness_core.launching import watchdog
-from rlharness_core.launching.killing import LINEAGE_VARIABLE, kill_family
+from rlharness_core.execution import watchdog
+from rlharness_core.execution.killing import LINEAGE_VARIABLE, kill_family
 
 
 class Process:

@@ -7,8 +7,10 @@ pipe closes, the watchdog kills and removes whatever is still named.
 
 import atexit
 import contextlib
+import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,10 +21,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.launching.bootstrap import own_command
-from rlharness_core.launching.killing import kill_family
+from rlharness_core.execution.bootstrap import own_command
+from rlharness_core.execution.killing import kill_family
 
+_SCRATCH = re.compile(r"/rlharness-[a-z-]*[0-9a-f]{10}(/|$)")
 _lock = threading.Lock()
+_until_exit = contextlib.ExitStack()
 _watchdogs: dict[int, "subprocess.Popen[bytes]"] = {}
 """By the driver's process id, since a fork of a driver needs its own."""
 
@@ -50,6 +54,17 @@ def scratch_folder(purpose: str = "") -> Iterator[Path]:
         forget(token)
 
 
+@functools.cache
+def lasting_scratch_folder(purpose: str) -> Path:
+    """As `scratch_folder`, for as long as this process lives."""
+    return _until_exit.enter_context(scratch_folder(purpose))
+
+
+def is_in_scratch(path: str) -> bool:
+    """Whether it lies in a temporary folder of any of our processes."""
+    return bool(_SCRATCH.search(path))
+
+
 def remove_folder(folder: str | Path) -> None:
     """Remove a folder of ours, also where the user's code left read-only folders in it."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -68,7 +83,7 @@ def _tell(token: str, duty: dict[str, Any] | None) -> None:
             if duty is None:
                 return
             _watchdogs[os.getpid()] = subprocess.Popen(
-                own_command(None, "launching.watchdog:serve"),
+                own_command(None, "execution.watchdog:serve"),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -84,6 +99,8 @@ def _tell(token: str, duty: dict[str, Any] | None) -> None:
 @atexit.register
 def _dismiss() -> None:
     """A driver that ends in an orderly way leaves no process, not even for a moment."""
+    if os.getpid() in _watchdogs:
+        _until_exit.close()
     if watchdog := _watchdogs.pop(os.getpid(), None):
         with contextlib.suppress(subprocess.TimeoutExpired):  # A fork of ours may hold the pipe.
             watchdog.communicate(timeout=2)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlharness_core.launching.evaluation import Activity, names_tell, training_environments
-from rlharness_core.launching.trace_files import Entry, read_topic
+from rlharness_core.execution.evaluation import Activity, names_tell, training_environments
+from rlharness_core.execution.trace_files import Entry, read_topic
 from rlharness_core.probe import records
 from rlharness_core.probe.episodes import STEP_COUNTER
 from rlharness_core.records.histories import Curve
@@ -31,14 +31,9 @@ class TrainingRecord:
     """A digest of the final trained parameters. None if no process that trained ended in order."""
     diverged: bool = False
     """Whether one of those parameters is NaN or infinite."""
-    python: str = ""
     python_version: str = ""
     import_path: list[str] = field(default_factory=list)
     platform: dict[str, str] = field(default_factory=dict)
-    ran: set[str] = field(default_factory=set)
-    read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
-    """Real, absolute paths. Files that compiled code opens by itself are not seen."""
 
 
 def env_steps_so_far(folder: Path) -> int:
@@ -65,17 +60,11 @@ def read_training(folder: Path) -> TrainingRecord:
     _read_episodes(training, folder, steps)
     for _, pid, record in read_topic(folder, records.PROCESS):
         match record:
-            case records.Started() if not training.python or pid in ranks:
-                training.python, training.python_version = record.python, record.python_version
+            case records.Started() if not training.python_version or pid in ranks:
+                training.python_version = record.python_version
                 training.import_path = record.import_path
             case records.Platform():
                 training.platform = record.facts
-            case records.RanFile():
-                training.ran.add(record.path)
-            case records.ReadFile():
-                training.read.add(record.path)
-            case records.WroteFile():
-                training.written.add(record.path)
     return training
 
 

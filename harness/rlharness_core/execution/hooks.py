@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import rlharness_core.probe
-from rlharness_core.launching.views import View
 from rlharness_core.probe.options import OPTIONS_VARIABLE, ProbeOptions
 
 BOOT_FOLDER = str(Path(rlharness_core.probe.__file__).parent / "boot")
@@ -16,7 +15,6 @@ BOOT_FOLDER = str(Path(rlharness_core.probe.__file__).parent / "boot")
 
 def probe_variables(options: ProbeOptions, source_roots: Iterable[Path | str]) -> dict[str, str]:
     """The environment variables that load the probe and put `source_roots` first."""
-    Path(options.folder).mkdir(parents=True, exist_ok=True)
     own = [BOOT_FOLDER, *map(str, source_roots)]
     inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     saved = replace(options, import_path=own).save()
@@ -30,15 +28,14 @@ def site_folders(interpreters: Iterable[str | Path | None]) -> list[Path]:
     return [f.resolve() for prefix in prefixes for f in prefix.glob("lib/python3*/*-packages")]
 
 
-def add_start_up_files(view: View, folders: Iterable[Path]) -> None:
-    """Put a `.pth` file that loads the probe into each folder, for this view alone."""
+def add_start_up_file(folder: Path) -> None:
+    """Put a `.pth` file that loads the probe into a view's changes to a site folder."""
     line = (
         f"import sys; sys.flags.ignore_environment or {BOOT_FOLDER!a} in sys.path "
         f"or sys.path.insert(0, {BOOT_FOLDER!a})\n"
     )
-    for folder in filter(view.covers, folders):
-        view.changes_to(folder).mkdir(parents=True, exist_ok=True)
-        (view.changes_to(folder) / "rlharness-probe.pth").write_text(line)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "rlharness-probe.pth").write_text(line)
 
 
 def path_with_wrappers(path: str, folder: Path) -> str:

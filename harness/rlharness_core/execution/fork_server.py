@@ -12,6 +12,8 @@ if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
 
 import gc
 import importlib
+import importlib.machinery
+import importlib.util
 import json
 import os
 import re
@@ -31,6 +33,14 @@ _READ_ON_IMPORT = re.compile(
 """Variables that have no effect any more once NumPy and torch have been imported."""
 
 
+def _own(name: str) -> Any:
+    """A module of ours, under a name that leaves `rlharness_core` to the run."""
+    spec = importlib.machinery.ModuleSpec("_rlharness_core", None, is_package=True)
+    spec.submodule_search_locations = [str(Path(__file__).parent.parent)]
+    sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    return importlib.import_module(f"{spec.name}.{name}")
+
+
 def _serve(listener: socket.socket) -> dict[str, Any]:
     """Returns only in a child, with the run that it is to become."""
     before = dict(os.environ)
@@ -40,10 +50,13 @@ def _serve(listener: socket.socket) -> dict[str, Any]:
     gc.freeze()
     gc.enable()
     files = {vars(module).get("__file__") for module in list(sys.modules.values()) if module}
+    files |= set(re.findall(r"(?m) (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text()))
+    paths = sorted({os.path.realpath(f) for f in files if isinstance(f, str) and f != __file__})
     loaded = {
-        "files": sorted(os.path.realpath(f) for f in files if isinstance(f, str) and f != __file__),
         "packages": sorted({name.partition(".")[0] for name in sys.modules} - {"__main__"}),
     }
+    stamps = loaded["files"] = {path: _own("probe.files").stamp_of(path) for path in paths}  # type: ignore[assignment]
+    _own("execution.sandbox.entering")
     set_on_import = {key: value for key, value in os.environ.items() if key not in before}
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener.settimeout(IDLE_SECONDS)
@@ -61,7 +74,7 @@ def _serve(listener: socket.socket) -> dict[str, Any]:
             elif not os.fork():
                 listener.close()
                 _supervise(driver)
-                return {**run, "env": {**set_on_import, **run["env"]}, "files": loaded["files"]}
+                return {**run, "env": {**set_on_import, **run["env"]}, "files": stamps}
 
 
 def _supervise(driver: Any) -> None:
@@ -81,10 +94,9 @@ def _become(run: dict[str, Any]) -> None:
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     os.chdir(run["cwd"])
-    if run["view"]:
-        runpy.run_path(str(Path(__file__).with_name("mounting.py")))["enter"](run["view"])
     os.environ.clear()
     os.environ.update(run["env"])
+    _own("execution.sandbox.entering").enter(_own("execution.sandbox.plan").Plan(*run["plan"]))
     tempfile.tempdir = None
     sys.modules["torch"].default_generator.seed()
     if "numpy.random" in sys.modules:

@@ -15,15 +15,19 @@ import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from rlharness_core.launching import fork_server
-from rlharness_core.launching.command import is_python
-from rlharness_core.launching.environment import PINNED, pinned_environment
-from rlharness_core.launching.killing import LINEAGE_VARIABLE, kill_family
-from rlharness_core.launching.process import Process
-from rlharness_core.launching.watchdog import scratch_folder
+from rlharness_core.execution import fork_server
+from rlharness_core.execution.command import is_python
+from rlharness_core.execution.environment import PINNED, pinned_environment
+from rlharness_core.execution.inputs import input_key, stamps_of
+from rlharness_core.execution.killing import LINEAGE_VARIABLE, kill_family
+from rlharness_core.execution.process import Process
+from rlharness_core.execution.sandbox.plan import Plan
+from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.probe.machine import describe_gpus
-from rlharness_core.sources.inputs import file_stamps, input_key
+from rlharness_core.records.snapshot import OUTPUT_FILE
+from rlharness_core.sources.code import Code
 
 COLD_START_VARIABLE = "RLHARNESS_COLD_START"
 """Set it to start every run in a fresh interpreter."""
@@ -62,10 +66,9 @@ class _ForkServer(contextlib.ExitStack):
 
     def __init__(self, python: str, chosen: str | None) -> None:
         super().__init__()
-        self._loaded: dict[str, list[str]] | None = None
-        self._stamps: object = None
+        self._loaded: dict[str, Any] | None = None
         self.token = ""
-        self._address = str(self.enter_context(scratch_folder()) / "fork")
+        self._address = str((scratch := self.enter_context(scratch_folder())) / "fork")
         self._process: Process | None = None
         if len(os.fsencode(self._address)) > _LONGEST_ADDRESS_BYTES:
             return
@@ -74,7 +77,7 @@ class _ForkServer(contextlib.ExitStack):
             listener.listen()
             self._process = Process(
                 [python, fork_server.__file__, str(listener.fileno())],
-                env=pinned_environment(chosen) | {"PYTHONUNBUFFERED": "1"},
+                env=pinned_environment(chosen) | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)},
                 cwd=Path("/"),
                 output=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
@@ -92,13 +95,12 @@ class _ForkServer(contextlib.ExitStack):
             raise
         return connection
 
-    def loaded(self) -> dict[str, list[str]]:
-        """The files and packages that it has imported. Empty if that failed. This waits for it."""
+    def loaded(self) -> dict[str, Any]:
+        """Its files with their stamps, and its packages. Empty if it failed. This waits for it."""
         if self._loaded is None:
             self._loaded = {}
             with contextlib.suppress(OSError, ValueError), self.send(None) as connection:
                 self._loaded = json.loads(connection.makefile().readline())
-                self._stamps = file_stamps(self._loaded["files"])
         return self._loaded
 
     @property
@@ -112,7 +114,7 @@ class _ForkServer(contextlib.ExitStack):
     @property
     def is_outdated(self) -> bool:
         """Whether a package has been replaced under it."""
-        return bool(self._loaded) and self._stamps != file_stamps(self.loaded()["files"])
+        return bool(self._loaded) and self.loaded()["files"] != stamps_of(self.loaded()["files"])
 
 
 _servers: dict[str, _ForkServer] = {}
@@ -155,18 +157,10 @@ def _server_for(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
 
 
 def forked(
-    argv: Sequence[str],
-    chosen: str | None,
-    *,
-    env: Mapping[str, str],
-    cwd: Path,
-    output: Path,
-    tree: Path,
-    repository: str | None,
-    view: str | None,
+    argv: Sequence[str], chosen: str | None, env: Mapping[str, str], code: Code, plan: Plan
 ) -> ForkedProcess | None:
-    """None if the command needs a fresh interpreter. `view` is the table for `mounting.enter`."""
-    server = _server_for(argv, chosen)
+    """None if the command needs a fresh interpreter. `code` has the run's own tree."""
+    server, tree, cwd = _server_for(argv, chosen), code.tree, code.tree / code.folder
     if server is None or env["PYTHONHASHSEED"] != PINNED["PYTHONHASHSEED"]:
         return None
     if not (loaded := server.loaded()) or not (argv[1] == "-m" or (cwd / argv[1]).is_file()):
@@ -177,15 +171,15 @@ def forked(
     own = {
         name.partition(".")[0] for f in folders if f.is_relative_to(tree) for name in _modules_in(f)
     }
-    in_project = (f for f in loaded["files"] if repository and f.startswith(f"{repository}/"))
+    in_project = (f for f in loaded["files"] if f.startswith(f"{code.origin}/"))
     if own & {*loaded["packages"], "sitecustomize"} or any(
         "-packages/" not in f for f in in_project
     ):
         return None
     token = uuid.uuid4().hex
     lineage = f"{os.environ.get(LINEAGE_VARIABLE, '')}:{token}:{server.token}"
-    run = {"argv": argv, "env": {**env, LINEAGE_VARIABLE: lineage}, "view": view}
-    run |= {"cwd": str(cwd), "output": str(output), "tree": str(tree)}
+    run = {"argv": argv, "env": {**env, LINEAGE_VARIABLE: lineage}, "plan": plan}
+    run |= {"cwd": str(cwd), "output": f"{plan.trace_folder}/{OUTPUT_FILE}", "tree": str(tree)}
     try:
         return ForkedProcess(server.send(run), token)
     except (OSError, ValueError):
