@@ -64,6 +64,7 @@ EDITS = {
         "th.exp(log_prob) / th.exp(rollout_data.old_log_prob)",
     ),
 }
+REGROUPED = ("large.py", ".square().mean()", ".div(3).square().mean().mul(9)")
 ENDLESS_PPO = ("PPO", "CartPole-v1", "10000000")
 OVERHEAD_PAIRS = 5
 
@@ -188,22 +189,23 @@ def outputs(repository: Path) -> None:
 
 
 def kills(repository: Path) -> None:
-    """Kill checks on two ranks at random moments, and count the processes that stay."""
+    """Kill checks on two ranks at random moments, and count what stays."""
     (repository / "ranks.py").write_text(RANKS_SCRIPT)
     git(repository, "add", "--all")
     git(repository, "commit", "--message", "Add a script for two ranks")
     (repository / "ranks.py").write_text(RANKS_SCRIPT.replace(".sum()", ".div(3).sum().mul(3)"))
     launcher = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-port", "{port}")
     address = ("--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1")
-    words = ("check", "--", sys.executable, *launcher, *address, "ranks.py")
+    words = ("check", "--no-cache", "--", sys.executable, *launcher, *address, "ranks.py")
     moments = random.Random(0)
     for trial in range(10):
         mark = {"KILL_TRIAL": f"{os.getpid()}-{trial}"}
-        env = {**os.environ, **mark, "GLOO_SOCKET_IFNAME": "lo"}
+        scratch = Path(tempfile.mkdtemp())
+        env = {**os.environ, **mark, "GLOO_SOCKET_IFNAME": "lo", "TMPDIR": str(scratch)}
         command = [sys.executable, "-m", "rlharness", *words]
         driver = subprocess.Popen(command, cwd=repository, env=env, stderr=subprocess.DEVNULL)
         time.sleep(seconds := moments.uniform(1, 30))
-        before = _marked(mark)
+        before, folders = _marked(mark), len(list(scratch.iterdir()))
         ports = {
             c.laddr.port
             for c in psutil.net_connections()
@@ -214,11 +216,37 @@ def kills(repository: Path) -> None:
         time.sleep(2)
         held = ports & {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN"}
         print(
-            f"{sent.name} after {seconds:.0f} s: {len(_marked(mark))} of {len(before)} processes "
-            f"and {len(held)} of {len(ports)} ports are left",
+            f"{sent.name} after {seconds:.0f} s: {len(_marked(mark))} of {len(before)} processes, "
+            f"{len(held)} of {len(ports)} ports and {len(list(scratch.iterdir()))} of {folders} "
+            "folders are left",
             flush=True,
         )
+        shutil.rmtree(scratch)
     git(repository, "checkout", "--", ".")
+
+
+def files(repository: Path) -> None:
+    """A comment and a regrouped product, in a tiny trainer among many files of 40 lines."""
+    edits = (("large.py", "import sys", "# A comment.\nimport sys"), REGROUPED)
+    words, seconds = ("--", sys.executable, "large.py", "1"), {}
+    for count in (2_000, 20_000):
+        (project := repository.with_name(f"{repository.name}-{count}")).mkdir()
+        (project / "large.py").write_text(LARGE_SCRIPT.replace("2000", "20"))
+        for number in range(count):
+            (folder := project / f"package_{number // 100}").mkdir(exist_ok=True)
+            lines = (f"value_{number}_{line} = {line}\n" for line in range(40))
+            (folder / f"module_{number}.py").write_text("".join(lines))
+        for step in (("init",), ("add", "--all"), ("commit", "--message", "Base"), ("gc",)):
+            git(project, "-c", "gc.autoDetach=false", *step)
+        for edit in edits:
+            line, _ = check(project, edit, *words, watch=True)
+            seconds[count, edit] = statistics.median(check(project, edit, *words)[1] for _ in "abc")
+            ratio = seconds[count, edit] / seconds[2_000, edit]
+            verdict, memory = line.partition(",")[0], line.partition("; ")[2]
+            print(
+                f"{count:,} files, {verdict}: {seconds[count, edit]:.1f} s ({ratio:.2f}×); {memory}"
+            )
+        shutil.rmtree(project)
 
 
 def _marked(mark: dict[str, str]) -> set[int]:
@@ -232,9 +260,8 @@ def overhead(repository: Path) -> None:
         seconds: dict[bool, list[float]] = {False: [], True: []}
         for probed in (False, True) * OVERHEAD_PAIRS:
             with tempfile.TemporaryDirectory() as folder:
-                variables = (
-                    probe_variables(ProbeOptions(Tracing(), folder=folder), []) if probed else {}
-                )
+                options = ProbeOptions(Tracing(), folder=folder)
+                variables = probe_variables(options, []) if probed else {}
                 variables |= PINNED
                 started = time.monotonic()
                 command = [sys.executable, "train.py", *words]
@@ -261,7 +288,9 @@ def large(repository: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (times, outputs, overhead, memory, large, kills)}
+    parts = {
+        part.__name__: part for part in (times, outputs, overhead, memory, large, files, kills)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     names = parser.parse_args().parts or list(parts)

@@ -16,6 +16,7 @@ from tests.support import CHECKOUT, commit
 
 PAGES = [
     CHECKOUT / "README.md",
+    CHECKOUT / "CHANGELOG.md",
     *sorted((CHECKOUT / "docs").glob("*.md")),
     CHECKOUT / "reports" / "examples" / "README.md",
 ]

@@ -1,10 +1,12 @@
 """Projects that hold the toy trainer, and ways to watch and interrupt their runs."""
 
 import contextlib
+import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import psutil
 from rlharness_core.execution.killing import kill_family
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.running.checkpoints import fingerprint
+from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT
 from tests import toy_trainer
 from tests.support import RLHARNESS
 
@@ -109,6 +112,19 @@ def started(folder, *words, command=RLHARNESS, **options):
             yield process
         finally:
             kill_tree(process)
+
+
+@contextlib.contextmanager
+def mlflow_server(folder):
+    """The port of a real `mlflow server`, which keeps its database and the files in the folder."""
+    port = free_port()
+    words = ("server", "--host=127.0.0.1", f"--port={port}", "--workers=1")
+    words += ("--backend-store-uri=sqlite:///team.db", "--artifacts-destination=files")
+    env = {**os.environ, **PRIVATE_BY_DEFAULT, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options = {"env": env, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with started(folder, *words, command=[sys.executable, "-m", "mlflow"], **options):
+        wait_until(lambda: is_listening(port))
+        yield port
 
 
 def kill_tree(process):

@@ -104,3 +104,50 @@ def test_what_cannot_be_reproduced_is_refused(project):
     ]:
         with pytest.raises(rlharness.UsageError, match=message):
             rlharness.reproduce(name)
+
+
+SAVES = """\
+import json, os, random, sys, time
+began, out = time.perf_counter(), sys.argv[1]
+json.dump({{"mean": {mean}, "log": f"in {{out}}/log.csv"}}, open({file}, "w"))
+row = f"10,1.0,{lap_time},{{time.perf_counter() - began}}"
+open(f"{{out}}/log.csv", "w").write(f"step,reward,lap_time,pace\\n{{row}}\\n")
+"""
+
+
+def saving(project, mean="0.5", lap_time="2.5", file='f"{out}/normaliser.json"'):
+    commit(project, {"train.py": SAVES.format(mean=mean, lap_time=lap_time, file=file)})
+    return rlharness.run(command=[sys.executable, "train.py", "{out}"]).runs[0].run_id
+
+
+def test_what_follows_the_clock_is_excused_whatever_its_name(project):
+    result = rlharness.reproduce(saving(project))
+    assert (result.identical, result.not_compared) == (True, ("pace follows the clock",))
+    assert result.saved_files == ("{out}/normaliser.json",)
+
+
+def test_a_random_metric_differs_although_it_is_named_like_a_timing(project):
+    result = rlharness.reproduce(saving(project, lap_time="{random.random()}"))
+    assert (result.identical, result.first_difference.metric) == (False, "lap_time")
+
+
+def test_a_saved_file_is_compared_for_as_long_as_it_is_there(project):
+    run_id = saving(project, mean="random.random()", file='"normaliser.json"')
+    result = rlharness.reproduce(run_id)
+    assert (result.identical, result.first_difference) == (False, None)
+    assert [text.partition(" is ")[0] for text in result.saved_differences] == [
+        "mean in normaliser.json"
+    ]
+    (project / "normaliser.json").write_text("a later run's")
+    assert "normaliser.json has been changed or removed since" in (
+        rlharness.reproduce(run_id).not_compared
+    )
+    assert (project / "normaliser.json").read_text() == "a later run's"
+
+
+def test_an_experiments_whole_checkpoint_is_compared(project):
+    edit(project / "toy.py", '{**state, "random"', '{**state, "mean": random.random(), "random"')
+    (run,) = rlharness.run("toy.toml").runs
+    result = rlharness.reproduce(run.run_id)
+    assert (result.identical, result.fingerprint) == (False, run.fingerprint)
+    assert "checkpoint.json" in result.saved_differences[0]

@@ -7,7 +7,6 @@ import select
 import signal
 import socket
 import socketserver
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -20,7 +19,6 @@ from rlharness_core.running.runner import Runner
 from rlharness_core.tracking import outbox, recorder
 from rlharness_core.tracking.store import open_store
 from rlharness_core.tracking.tracker import (
-    PRIVATE_BY_DEFAULT,
     StoreError,
     StoreRefusalError,
     Tracker,
@@ -31,11 +29,10 @@ from tests.toy_project import (
     SLOW_ENV_STEPS,
     Brake,
     as_by_hand,
-    free_port,
     has_ended,
     has_its_policy,
-    is_listening,
     kill_tree,
+    mlflow_server,
     started,
     toy,
     wait_until,
@@ -282,14 +279,7 @@ class Line:
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """A real `mlflow server`, which keeps the files too."""
-    port = free_port()
-    words = ("server", "--host=127.0.0.1", f"--port={port}", "--workers=1")
-    words += ("--backend-store-uri=sqlite:///team.db", "--artifacts-destination=files")
-    env = {**os.environ, **PRIVATE_BY_DEFAULT, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    options = {"env": env, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with started(tmp_path, *words, command=[sys.executable, "-m", "mlflow"], **options):
-        wait_until(lambda: is_listening(port))
+    with mlflow_server(tmp_path) as port:
         line = Line(port)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", line.url)
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")

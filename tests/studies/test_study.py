@@ -21,7 +21,7 @@ from rlharness_core.tracking.store import open_store
 from rlharness_studies.database import database_url
 from rlharness_studies.loading import load_study
 from rlharness_studies.optuna_study import open_study
-from tests.support import RLHARNESS
+from tests.support import RLHARNESS, edit
 
 TOY = {"trainer": "toy:Toy", "eval_episodes": 0, "checkpoint_every_seconds": 0}
 SMALL = {"experiment": TOY, "seeds": "0-1", "held_out_seeds": "50-52", "finalists": 1}
@@ -121,6 +121,29 @@ def test_a_grid_with_a_crash_from_its_first_trial_to_its_winners_run():
     assert (cells(retried.trials)[4], retried.trials[4].state) == ((2, 1), "complete")
     assert {line[:6] for line in updates() - before} == {"(2, 1)"}
     assert retried.warnings == ()
+
+
+def test_a_study_whose_code_has_changed_starts_anew_and_the_old_one_stays(capfd):
+    script = """\
+import sys, sign
+open(sys.argv[1] + "/log.csv", "w").write(f"step,reward\\n1,{sign.of(*sys.argv[2:])}\\n")
+"""
+    Path("signed.py").write_text(script)
+    Path("sign.py").write_text("def of(x, seed):\n    return +int(x) * (9 + int(seed) % 3)\n")
+    command = [sys.executable, "-B", "signed.py", "{out}", "{x}", "{seed}"]
+    table = {**SMALL, "name": "signed", "experiment": None, "space": {"x": [1, 9]}}
+
+    def study():
+        return rlharness.study(table, command=command, settings={"x": 1})
+
+    first = study()
+    assert first.winner.params == {"x": 9}
+    edit(Path("sign.py"), "+int(x)", "-int(x)")
+    assert (second := study()).winner is None
+    assert [trial.scores for trial in second.trials] == [(-9, -10), (-81, -90)]
+    assert "sign.py changed, so the study starts anew as 'signed (2)'" in capfd.readouterr().err
+    edit(Path("sign.py"), "-int(x)", "+int(x)")
+    assert study().trials == first.trials
 
 
 def test_each_kind_of_failure_fails_only_its_own_trial():

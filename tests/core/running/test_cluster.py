@@ -101,6 +101,24 @@ def test_the_users_code_and_named_files_are_shipped(project, cluster):
     assert [as_by_hand(run) for run in others] == [True] * 3
 
 
+def test_all_that_a_command_writes_comes_back_and_an_untracked_input_is_named(project, cluster):
+    script = """\
+import os, sys
+open(sys.argv[1] + "/large", "w").truncate(5_000_000)
+open("beside", "w").write(str(os.path.exists(sys.argv[2] + ".yaml")))
+"""
+    commit(project, {"train.py": script})
+    (project / "untracked.yaml").touch()
+    fine, failed = rlharness.run(
+        command=[sys.executable, "train.py", "{out}", "{env}"],
+        envs=["none", "untracked"],
+        cluster=cluster.fill(),
+    ).runs
+    assert Path(fine.out, "large").stat().st_size == 5_000_000
+    assert Path(fine.out, "working-folder/beside").read_text() == "False"
+    assert "looked for untracked.yaml, which is untracked and so was not sent" in failed.error
+
+
 def test_large_files_travel_to_and_from_the_cluster(project, cluster, tmp_path):
     stop_at = tmp_path / "stop-at"
     stop_at.write_text("30")
