@@ -17,14 +17,15 @@ from .imports import after_import
 
 class Recorder(Protocol):
     def new_stream(self, env: Any, width: int) -> Any: ...
-    def reset(self, stream: Any, seed: Any, observation: Any) -> None: ...
+    def reset(self, stream: Any, seed: Any, take_reset: Callable[[], Any]) -> Any: ...
     def step(self, stream: Any, action: Any, take_step: Callable[[Any], Any]) -> Any: ...
 
 
 class _Call(threading.local):
     inside = False
-    raw_rewards: list[Any] | None = None
-    """Where a recorder that wants them collects the rewards of the unwrapped environment."""
+    inner_calls: list[tuple[Any, Any]] | None = None
+    """Where a recorder that wants them collects each wrapper's and environment's step, with its
+    result, as they return. A reset of the unwrapped one is there too, with the result None."""
 
 
 current_call = _Call()
@@ -130,21 +131,28 @@ def _remember(env: Any, stream: Any) -> None:
     weakref.finalize(env, _streams.pop, id(env), None).atexit = False
 
 
-def _call_inside(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
-    current_call.inside = True
+def _call_inside(method: Any, env: Any, args: Any, kwargs: Any, *, is_reset: bool = False) -> Any:
+    was_inside, calls, is_core = current_call.inside, current_call.inner_calls, env.unwrapped is env
+    # What the unwrapped environment steps for itself, its parent class included, does not count.
+    current_call.inside, current_call.inner_calls = True, None if is_core else calls
     try:
-        return method(env, *args, **kwargs)
+        result = method(env, *args, **kwargs)
     finally:
-        current_call.inside = False
+        current_call.inside, current_call.inner_calls = was_inside, calls
+    if calls is not None and (is_core or not is_reset):
+        calls.append((env, None if is_reset else result))
+    return result
 
 
 def _on_reset(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
-    if current_call.inside or (stream := _stream_of(env)) is None:
+    if not current_call.inside and (stream := _stream_of(env)) is not None:
+        take_reset = functools.partial(_call_inside, method, env, args, kwargs, is_reset=True)
+        return _recorders[0].reset(
+            stream, kwargs.get("seed", args[0] if args else None), take_reset
+        )
+    if current_call.inner_calls is None:
         return method(env, *args, **kwargs)
-    result = _call_inside(method, env, args, kwargs)
-    observation = result[0] if isinstance(result, tuple) and result else result
-    _recorders[0].reset(stream, kwargs.get("seed", args[0] if args else None), observation)
-    return result
+    return _call_inside(method, env, args, kwargs, is_reset=True)
 
 
 def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
@@ -153,22 +161,10 @@ def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
 
         def take_step(action: Any) -> Any:
             if name is None:
-                return _step_inside(method, env, (action, *args[1:]), kwargs)
-            return _step_inside(method, env, (), {**kwargs, name: action})
+                return _call_inside(method, env, (action, *args[1:]), kwargs)
+            return _call_inside(method, env, (), {**kwargs, name: action})
 
         return _recorders[0].step(stream, args[0] if name is None else kwargs[name], take_step)
-    rewards = current_call.raw_rewards
-    if rewards is None or env.unwrapped is not env:
+    if current_call.inner_calls is None:
         return method(env, *args, **kwargs)
-    # What the unwrapped environment steps for itself, its parent class included, does not count.
-    current_call.raw_rewards = None
-    result = method(env, *args, **kwargs)
-    current_call.raw_rewards = rewards
-    rewards.append(result[1])
-    return result
-
-
-def _step_inside(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
-    if env.unwrapped is env:
-        current_call.raw_rewards = None
     return _call_inside(method, env, args, kwargs)

@@ -3,8 +3,9 @@
 import itertools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from .environments import current_call, in_evaluation
@@ -26,6 +27,9 @@ class OpenEpisodes:
     resetting: list[bool]
     """Whether a slot's next step only resets it, as under Gymnasium's next-step autoreset."""
     resets_on_next_step: bool
+    is_vector: bool
+    may_have_ended: bool = False
+    """A wrapper has said so. That was a lost life, unless the game itself is reset."""
     was_reset: bool = True
     steps: int = 0
     counter: tuple[int, int] = (0, -1)
@@ -33,7 +37,10 @@ class OpenEpisodes:
 
 
 class EpisodeRecorder:
-    """Sums the innermost environment's rewards, because a wrapper may clip or normalise them."""
+    """Records whole games, by the innermost environment's rewards and ends.
+
+    A wrapper may clip or normalise the rewards, and may end an episode with each lost life.
+    """
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -42,36 +49,67 @@ class EpisodeRecorder:
     def new_stream(self, env: Any, width: int) -> OpenEpisodes:
         mode = getattr(env, "metadata", {}).get("autoreset_mode", "NEXT_STEP")
         next_step = hasattr(env, "single_action_space") and "NEXT" in str(mode).upper()
-        number = next(self._numbers)
-        return OpenEpisodes(number, [0.0] * width, [0] * width, [False] * width, next_step)
+        # SuperSuit's vectors have a slot for each agent, and declare nothing but their number.
+        is_vector = isinstance(getattr(env, "num_envs", None), Integral)
+        width, number = int(env.num_envs) if is_vector else 1, next(self._numbers)
+        return OpenEpisodes(
+            number, [0.0] * width, [0] * width, [False] * width, next_step, is_vector
+        )
 
-    def reset(self, stream: OpenEpisodes, seed: Any, observation: Any) -> None:
-        width = len(stream.returns)
-        stream.returns, stream.lengths = [0.0] * width, [0] * width
-        stream.resetting, stream.was_reset = [False] * width, True
+    def reset(self, stream: OpenEpisodes, seed: Any, take_reset: Callable[[], Any]) -> Any:
+        result, calls = _with_inner_calls(take_reset)
+        self._follow(stream, calls or [(None, None)])  # It may have no `reset` of its own.
+        stream.was_reset = True
+        return result
 
     def step(self, stream: OpenEpisodes, action: Any, take_step: Callable[[Any], Any]) -> Any:
         if stream.was_reset:
             stream.was_reset = False
             self._log.write(AfterReset(stream.stream, in_evaluation(), stream.steps))
-        raw_rewards: list[Any] = []
-        current_call.raw_rewards = raw_rewards
-        result = take_step(action)
-        current_call.raw_rewards = None
-        if not isinstance(result, tuple) or len(result) != 5:
+        result, calls = _with_inner_calls(take_step, action)
+        if not _is_step(result):
             return result
         width = len(stream.returns)
-        for rewards in map(_numbers, raw_rewards or [result[1]]):
-            for slot, reward in enumerate(rewards[:width]):
-                stream.returns[slot] += reward
         self._count(stream, width - sum(stream.resetting))
-        for slot, flags in enumerate(zip(_numbers(result[2]), _numbers(result[3]), strict=True)):
+        for slot in range(width):
             stream.lengths[slot] += not stream.resetting[slot]
-            stream.resetting[slot] = any(flags) and stream.resets_on_next_step
-            if any(flags):
-                self._log.write(Episode(stream.stream, stream.returns[slot], stream.lengths[slot]))
-                stream.returns[slot], stream.lengths[slot] = 0.0, 0
+        self._follow(stream, calls)
+        terminated, truncated = (_flags(flags, width) for flags in result[2:4])
+        for slot, has_ended in enumerate(map(max, terminated, truncated)):
+            stream.resetting[slot] = has_ended and stream.resets_on_next_step
+            if truncated[slot] or (has_ended and stream.is_vector):
+                self._close(stream, slot)
+        stream.may_have_ended = terminated[0] and stream.lengths[0] > 0
         return result
+
+    def _follow(self, stream: OpenEpisodes, calls: list[tuple[Any, Any]]) -> None:
+        """Add up what happened beneath one step or reset. A wrapper may take several in one."""
+        width = len(stream.returns)
+        steps = [(env, result) for env, result in calls if _is_step(result)]
+        # Of a reward with several parts, what counts is how the first wrapper weighs them.
+        fitting = (env for env, result in steps if len(_numbers(result[1])) == width)
+        paying = next(fitting, steps[0][0] if steps else None)
+        has_ended = False
+        for env, result in calls:
+            if result is None:
+                if has_ended or stream.may_have_ended:
+                    self._close(stream, 0)
+                stream.returns, stream.lengths = [0.0] * width, [0] * width
+                stream.resetting, has_ended = [False] * width, False
+            elif _is_step(result):
+                if env is paying:
+                    rewards = _numbers(result[1])
+                    for at, reward in enumerate(rewards):  # Parts that nobody weighs are summed.
+                        stream.returns[at * width // len(rewards)] += reward
+                if env is steps[0][0] and not stream.is_vector:
+                    has_ended |= _flags(result[2], 1)[0] or _flags(result[3], 1)[0]
+        if has_ended:
+            self._close(stream, 0)
+
+    def _close(self, stream: OpenEpisodes, slot: int) -> None:
+        if stream.lengths[slot]:
+            self._log.write(Episode(stream.stream, stream.returns[slot], stream.lengths[slot]))
+        stream.returns[slot], stream.lengths[slot], stream.may_have_ended = 0.0, 0, False
 
     def _count(self, stream: OpenEpisodes, steps: int) -> None:
         """A worker process may be killed at any time, so the count is always on disk."""
@@ -83,5 +121,26 @@ class EpisodeRecorder:
         os.pwrite(stream.counter[1], stream.steps.to_bytes(8, "little"), 0)
 
 
+def _with_inner_calls(call: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any]]:
+    calls: list[Any] = []
+    current_call.inner_calls = calls
+    try:
+        return call(*arguments), calls
+    finally:
+        current_call.inner_calls = None
+
+
+def _is_step(result: Any) -> bool:
+    return isinstance(result, tuple) and len(result) == 5
+
+
+def _flags(value: Any, width: int) -> list[bool]:
+    """One for each slot. The agents of a single environment have ended when all of them have."""
+    if isinstance(value, Mapping) and "__all__" in value:
+        value = value["__all__"]
+    flags = [value] if type(value) is bool else list(map(bool, _numbers(value)))
+    return flags if len(flags) == width else [bool(flags) and all(flags)] * width
+
+
 def _numbers(value: Any) -> list[float]:
-    return list(memoryview(flatten(value).data).cast("d"))
+    return [value] if type(value) is float else list(memoryview(flatten(value).data).cast("d"))

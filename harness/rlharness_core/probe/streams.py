@@ -46,7 +46,12 @@ class StreamRecorder:
         by_slot = self._tracing.by_slot and hasattr(env, "single_action_space")
         return Stream(width, slots=[Stream() for _ in range(width if by_slot else 0)])
 
-    def reset(self, stream: Stream, seed: Any, observation: Any) -> None:
+    def reset(self, stream: Stream, seed: Any, take_reset: Callable[[], Any]) -> Any:
+        result = take_reset()
+        self._was_reset(stream, seed, result[0] if isinstance(result, tuple) and result else result)
+        return result
+
+    def _was_reset(self, stream: Stream, seed: Any, observation: Any) -> None:
         seed = seed.tolist() if hasattr(seed, "tolist") else seed
         stream.reset = flatten(observation)
         if seed is not None:
@@ -54,7 +59,7 @@ class StreamRecorder:
         for at, slot in enumerate(stream.slots):
             if slot.has_ended or seed is not None or not any(s.has_ended for s in stream.slots):
                 own_seed = seed + at if isinstance(seed, int) else seed and seed[at]
-                self.reset(slot, own_seed, slot_of(observation, at))
+                self._was_reset(slot, own_seed, slot_of(observation, at))
 
     def step(self, stream: Stream, action: Any, take_step: Callable[[Any], Any]) -> Any:
         if stream.slots:
@@ -80,7 +85,7 @@ class StreamRecorder:
             last = info["final_obs"][at] if was_reset else observation
             self._after_step(slot, actions[at], last, *others)
             if was_reset:
-                self.reset(slot, None, observation)
+                self._was_reset(slot, None, observation)
         return result
 
     def _before_step(self, stream: Stream, action: Flat) -> bytes | None:

@@ -13,12 +13,12 @@ def execute(tmp_path):
     (project := tmp_path / "project").mkdir()
     runs = []
 
-    def start(script, *, hidden=False, command=(sys.executable, "train.py"), **code):
+    def start(script, *, hidden=False, command=(sys.executable, "train.py"), may_fork=False, **code):
         if script is not None:
             (project / "train.py").write_text(script)
         checkout = {"tree": project, "origin": project, **code}
         code = Code(**checkout) if hidden else Code(project, in_place=True)
-        runs.append(run := Run(Spec(code, hidden=hidden, words=command)))
+        runs.append(run := Run(Spec(code, hidden=hidden, words=command, may_fork=may_fork)))
         run.start(command, ProbeOptions(tracks=True))
         assert run.exit_code(300) is not None
         assert run.finished()
