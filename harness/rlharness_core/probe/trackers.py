@@ -7,9 +7,7 @@ is set too.
 import functools
 import inspect
 import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .imports import after_import
@@ -23,6 +21,7 @@ SWITCHES = {
     "COMET_INTERNAL_REPORTING": "false",
     "NEPTUNE_MODE": "offline",
     "CLEARML_OFFLINE_MODE": "1",
+    "MLFLOW_TRACKING_URI": "",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
@@ -40,6 +39,12 @@ _ARGUMENTS: list[tuple[str, str, dict[str, Any]]] = [
     ("clearml.task", "Task.set_offline", {"offline_mode": True}),
 ]
 _LOGINS = [("wandb.sdk.wandb_login", "login"), ("comet_ml.config.config_init", "login")]
+_ONLY_ONLINE = [
+    ("wandb.sdk.wandb_sweep", "sweep"),
+    ("wandb.wandb_agent", "agent"),
+    ("wandb.apis.public.api", "Api.__init__"),
+    ("comet_ml.api", "API.__init__"),
+]
 _COMMITS = ("create_commit", "upload_file", "upload_folder", "delete_file", "delete_folder")
 _OTHER_UPLOADS = ("upload_large_folder", "preupload_lfs_files", "create_branch", "create_tag")
 _POSTS_THAT_ONLY_READ = ("/paths-info", "/api/validate-yaml")
@@ -50,7 +55,10 @@ def switch_off_trackers() -> None:
         _wrap(module, name, functools.partial(_with_arguments, values))
     for module, name in _LOGINS:
         _wrap(module, name, lambda _: lambda *args, **kwargs: None)
-    after_import("mlflow.tracking._tracking_service.utils", _keep_mlflow_private)
+    for module, name in _ONLY_ONLINE:
+        _wrap(module, name, _refused)
+    keep_private = functools.partial(_keep_mlflow_private, os.environ.get("TMPDIR", "/tmp"))
+    after_import("mlflow.tracking._tracking_service.utils", keep_private)
     after_import("huggingface_hub.hf_api", _upload_nothing)
     after_import("huggingface_hub.utils._http", _refuse_changes_to_the_hub)
 
@@ -79,15 +87,20 @@ def _with_arguments(values: dict[str, Any], function: Any) -> Any:
     return call
 
 
-def _keep_mlflow_private(utilities: Any) -> None:
+def _refused(function: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> None:
+        raise PermissionError(f"a hidden run reaches no tracker, which {function.__module__} needs")
+
+    return call
+
+
+def _keep_mlflow_private(folder: str, utilities: Any) -> None:
     """Whichever store is named, MLflow gets one in the run's own temporary folder."""
-    (folder := Path(tempfile.gettempdir(), "mlflow")).mkdir(exist_ok=True)
-    uri = f"sqlite:///{folder}/store.db"
-    os.environ["MLFLOW_TRACKING_URI"] = uri
+    uri, files = f"sqlite:///{folder}/mlflow.db", f"{folder}/mlflow-artifacts"
     utilities._resolve_tracking_uri = utilities.get_tracking_uri = lambda *args, **kwargs: uri
     stores = utilities._tracking_store_registry
     get_store = stores.get_store
-    stores.get_store = lambda *args, **kwargs: get_store(uri, f"{folder}/artifacts")
+    stores.get_store = lambda *args, **kwargs: get_store(uri, files)
 
     def keep_models_private(registry: Any) -> None:
         registry._resolve_registry_uri = lambda *args, **kwargs: uri

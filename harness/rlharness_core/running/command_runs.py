@@ -60,9 +60,12 @@ def run_command(channel: Channel, job: CommandJob) -> None:
     spec = Spec(code, job.python, worker.hidden, out, argv, {}, command.timeout_seconds)
     with Run(spec) as run:
         cpu_at_start, due = _cpu_seconds_of_children(), time.monotonic() + _PROGRESS_EVERY_SECONDS
+        files_run = 0
 
         def report_progress(_: object) -> None:
-            nonlocal due
+            nonlocal due, files_run
+            if files_run < (files_run := len(run.inputs.ran)):
+                used_sources(run.folders.tree, run.inputs)  # Before the user can edit them.
             if time.monotonic() >= due:
                 channel.send(JobProgress(env_steps_so_far(run.folder)))
                 due = time.monotonic() + _PROGRESS_EVERY_SECONDS

@@ -53,7 +53,13 @@ def used_sources(tree: Path, inputs: Inputs) -> dict[str, Source]:
     """The project's files that a run ran or read and did not write, by their names."""
     sources = {}
     for path in sorted((inputs.ran | inputs.read) - inputs.written):
-        if belongs_to(tree, path) and isinstance(inputs.stamps.get(path), list):
-            name, is_as_used = path.removeprefix(f"{tree}/"), stamp_of(path) == inputs.stamps[path]
-            sources[name] = Source(name, content_digest(Path(path)) if is_as_used else "edited")
+        if belongs_to(tree, path) and isinstance(stamp := inputs.stamps.get(path), list):
+            name = path.removeprefix(f"{tree}/")
+            sources[name] = Source(name, _digest_as_used(path, *stamp))
     return sources
+
+
+@functools.cache
+def _digest_as_used(path: str, *stamp: int) -> str:
+    """If this is first asked soon after the use, a later edit makes no difference."""
+    return content_digest(Path(path)) if stamp_of(path) == list(stamp) else "edited"

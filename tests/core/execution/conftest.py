@@ -13,7 +13,9 @@ def execute(tmp_path):
     (project := tmp_path / "project").mkdir()
     runs = []
 
-    def start(script, *, hidden=False, command=(sys.executable, "train.py"), may_fork=False, **code):
+    def start(
+        script, *, hidden=False, command=(sys.executable, "train.py"), may_fork=False, **code
+    ):
         if script is not None:
             (project / "train.py").write_text(script)
         checkout = {"tree": project, "origin": project, **code}

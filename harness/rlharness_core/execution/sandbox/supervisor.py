@@ -1,5 +1,6 @@
 """Answer a run's system calls: record each file that it uses, and refuse what it may not write."""
 
+import contextlib
 import errno
 import os
 
@@ -13,6 +14,8 @@ from .system_calls import SystemCall, answer, files_of, held_calls
 _READING = {"read": "read", "look": "looked", "list": "listed"}
 _FOLLOWING_LINKS = ("write", "update", "alter", "touch")
 _MAY_CREATE = ("write", "update", "create", "replace")
+_OF_A_BAD_CALL = (errno.ENOENT, errno.ESRCH, errno.EIO, errno.ELOOP, errno.ENOTDIR)
+"""After these errors nothing is missed: the caller is gone, or its call will fail anyway."""
 _ROUTINE = ("update", "touch", "touch-link")
 """Programs do without these: SQLite tries to update what it only reads, git touches objects."""
 
@@ -28,16 +31,14 @@ class Supervisor:
     def serve(self, listener: int) -> None:
         self._log.write(Supervised(sees_all=True))
         for held in held_calls(listener):
-            error = 0
             try:
                 error = self._judge(held)
-            except PermissionError:  # The process may not be read, as a setuid program may not.
-                self._log.write(Supervised(sees_all=False))
+            except Exception as failure:  # Whatever it is, the run must get its answer.
                 error = self._unseen(held)
-            except (OSError, OverflowError, RecursionError):  # The call is bad, and will fail.
-                error = self._unseen(held)
-            finally:
-                answer(listener, held, error)
+                if getattr(failure, "errno", None) not in _OF_A_BAD_CALL:
+                    with contextlib.suppress(OSError):
+                        self._log.write(Supervised(sees_all=False))
+            answer(listener, held, error)
 
     def _unseen(self, held: SystemCall) -> int:
         is_harmless = held.effects[0] in (*_READING, "open", "exit")
