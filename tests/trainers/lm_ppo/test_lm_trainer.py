@@ -10,13 +10,14 @@ from statistics import fmean
 import pytest
 import torch
 import transformers
+from tokenizers.processors import TemplateProcessing
 
 from rlharness_core.conformance.promises import try_promises
 from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.experiments.validation import resolve
 from rlharness_core.records.errors import UsageError
 from rlharness_trainers.lm_ppo import LMPPO, LMPPOConfig
-from rlharness_trainers.lm_ppo.prompts import prompts_of_update
+from rlharness_trainers.lm_ppo.prompts import load_prompts, prompts_of_update
 from rlharness_trainers.lm_ppo.rewards import Reward
 from rlharness_trainers.lm_ppo.tasks import sentiment, walks
 from tests.support import CHECKOUT
@@ -113,6 +114,49 @@ def test_a_classifier_scores_a_batch_as_it_does_each_text_alone(label, tmp_path)
     assert reward(["b c", "f"], [" d e", ""]) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("problem_type", ["multi_label_classification", "regression", None])
+def test_a_label_is_scored_as_by_the_pipeline_of_transformers(problem_type, tmp_path):
+    labels = {0: "calm", 1: "rude", 2: "sad"}
+    folder = saved(tiny("gpt2", CLASSIFIER, id2label=labels, problem_type=problem_type), tmp_path)
+    found = transformers.pipeline("text-classification", folder)("b c d", top_k=None)
+    expected = next(one["score"] for one in found if one["label"] == "rude")
+    reward = Reward(small(reward=folder, reward_label="rude"))
+    assert reward(["b c"], [" d"]) == pytest.approx([expected], abs=1e-5)
+
+
+def with_start_token():
+    """A tokenizer that puts `a` before every text, as Llama's does with its start token."""
+    words = walks.tokenizer()
+    words.bos_token = "a"
+    words.backend_tokenizer.post_processor = TemplateProcessing("a $A", special_tokens=[("a", 0)])
+    return words
+
+
+def test_a_templated_text_has_one_start_token(tmp_path):
+    (tmp_path / "p.txt").write_text("a b c\nb c\n")
+    prompts = load_prompts(
+        str(tmp_path / "p.txt"), "prompts", with_start_token(), max_new_tokens=1, context=None
+    )
+    assert [prompt.tokens for prompt in prompts] == [[0, 1, 2], [0, 1, 2]]
+    model = tiny("gpt2", CLASSIFIER).eval()
+    reward = Reward(
+        small(reward=saved(model, tmp_path, with_start_token()), reward_label="LABEL_1")
+    )
+    expected = model(torch.tensor([[0, 1, 2]])).logits.softmax(1)[0, 1].item()
+    assert reward(["a b", "b"], [" c", " c"]) == pytest.approx([expected] * 2, abs=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "ending"), [("gpt2", [END]), ("bert", [])])
+def test_a_reward_model_that_is_a_decoder_is_read_at_the_end_token(kind, ending, tmp_path):
+    words = walks.tokenizer()
+    words.pad_token = "a"
+    model = tiny(kind, CLASSIFIER, num_labels=1, pad_token_id=0, intermediate_size=8).eval()
+    texts = ([1, 2, 3, *ending], [5, *ending])
+    expected = [model(torch.tensor([tokens])).logits.item() for tokens in texts]
+    reward = Reward(small(reward=saved(model, tmp_path, words)))
+    assert reward(["b c", "f"], [" d", ""]) == pytest.approx(expected, abs=1e-5)
+
+
 def test_prompts_come_from_text_or_json_lines_and_are_used_equally(tmp_path):
     texts = lm_support.prompts()
     (tmp_path / "p.txt").write_text("\r\n\r\n".join(texts), encoding="utf-8-sig")
@@ -134,6 +178,7 @@ def test_prompts_come_from_text_or_json_lines_and_are_used_equally(tmp_path):
         ({"model": "empty"}, "^model: cannot load 'empty'"),
         ({"model": f"{HERE}:prompts"}, r"must return \(model, tokenizer\)"),
         ({"model": "encoder"}, "^model: encoder is not a causal language model"),
+        ({"model": "uncached"}, "^model: lm-ppo cannot sample from uncached, .* from a cache"),
         ({"prompts": "blank.txt"}, "^prompts: blank.txt has no prompts"),
         ({"prompts": "absent.txt"}, "^prompts: cannot read absent.txt"),
         ({"prompts": "bad.jsonl"}, "^prompts: line 2 of bad.jsonl is not of the form"),
@@ -157,6 +202,7 @@ def test_bad_input_is_refused_before_training(settings, message, tmp_path, monke
     (tmp_path / "long.txt").write_text(f"{'b ' * 14}\n{'b ' * 15}\n")
     saved(tiny("gpt2"), "lm")
     saved(tiny("bert", intermediate_size=8), "encoder")
+    saved(tiny("openai-gpt"), "uncached")
     saved(tiny("gpt2", CLASSIFIER), "classifier")
     with pytest.raises(UsageError, match=message):
         resolve(load_experiment({"trainer": "lm-ppo", **SETTINGS, **settings}))

@@ -28,7 +28,7 @@ def load_language_model(source: str, key: str) -> tuple[Model, Tokenizer]:
         model, tokenizer = made[0].float().eval().requires_grad_(True), made[1]
     else:
         model, tokenizer = load_pretrained("AutoModelForCausalLM", source, key)
-    if _reads_later_tokens(model):
+    if reads_later_tokens(model, use_cache=False):
         raise ValueError(
             f"{key}: {source} is not a causal language model, since its output for a token depends "
             "on later ones; give a decoder such as distilbert/distilgpt2"
@@ -37,11 +37,11 @@ def load_language_model(source: str, key: str) -> tuple[Model, Tokenizer]:
 
 
 @torch.no_grad()
-def _reads_later_tokens(model: Model) -> bool:
-    """The library also loads an encoder such as BERT as a causal model."""
+def reads_later_tokens(model: Model, **arguments: Any) -> bool:
+    """Whether this is an encoder, such as BERT, which the library also loads as a causal model."""
     tokens = torch.tensor([[1, 0], [1, 1]], device=model.device)
     mask = torch.ones_like(tokens)
-    first, second = model(input_ids=tokens, attention_mask=mask, use_cache=False).logits[:, 0]
+    first, second = model(input_ids=tokens, attention_mask=mask, **arguments)[0][:, 0]
     return bool((first - second).norm() > 1e-3 * first.norm())
 
 
@@ -92,6 +92,18 @@ def quiet_transformers() -> Iterator[None]:
 def context_length(model: Model) -> int | None:
     """The most tokens that the model can read, if it has a limit."""
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
+def encode(tokenizer: Tokenizer, texts: list[str], **options: Any) -> list[dict[str, list[int]]]:
+    """Each text's `input_ids` and masks. A text that has its start token gets no second one."""
+    start = [tokenizer.bos_token_id]
+    adds_start = tokenizer("")["input_ids"][:1] == start
+    batch = tokenizer(texts, verbose=False, **options)
+    encoded = []
+    for index, tokens in enumerate(batch["input_ids"]):
+        first = 1 if adds_start and tokens[:2] == 2 * start else 0
+        encoded.append({name: rows[index][first:] for name, rows in batch.items()})
+    return encoded
 
 
 def end_tokens(model: Model, tokenizer: Tokenizer) -> list[int]:

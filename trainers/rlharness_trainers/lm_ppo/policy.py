@@ -49,6 +49,21 @@ class Policy:
         responses, response_mask, *columns = map(torch.cat, zip(*sampled, strict=True))
         return Generation(Sequences(tokens, mask, responses, response_mask), *columns)
 
+    @torch.no_grad()
+    def require_cache(self) -> None:
+        """Refuse a model that cannot go on from its cache by one token, as sampling does."""
+        tokens, mask = left_padded([[0, 0], [0, 0, 0]], self.config.device)
+        try:
+            cache = self._forward_with_cache(tokens[:, :-1], mask[:, :-1], None).cache
+            self._forward_with_cache(tokens, mask, cache)
+        except Exception as error:
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+            raise ValueError(
+                f"model: lm-ppo cannot sample from {self.config.model}, because "
+                f"{type(self.model).__name__} does not generate from a cache as it expects "
+                f"({reason}); give a decoder such as distilbert/distilgpt2"
+            ) from error
+
     def _sample(self, tokens: Tensor, mask: Tensor, generator: torch.Generator) -> list[Tensor]:
         """The tokens of one batch's responses, their mask, and the rest of a `Generation`."""
         end_tokens = tokens.new_tensor(self.end_tokens)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlharness_trainers.imports import call_users, is_import_path
-from rlharness_trainers.lm_ppo.models import Tokenizer
+from rlharness_trainers.lm_ppo.models import Tokenizer, encode
 from rlharness_trainers.streams import stream
 
 
@@ -25,7 +25,7 @@ def load_prompts(
     for place, text in texts.items():
         if not isinstance(text, str):
             raise ValueError(f"{key}: {place} is {text!r:.60}, not text")
-    tokenized = tokenizer(list(texts.values()), verbose=False)["input_ids"]
+    tokenized = [one["input_ids"] for one in encode(tokenizer, list(texts.values()))]
     for place, tokens in zip(texts, tokenized, strict=True):
         if not tokens:
             raise ValueError(f"{key}: {place} has no tokens; fill it in, and check the tokenizer")

@@ -8,7 +8,16 @@ import torch
 
 from rlharness_trainers.imports import import_callable, is_import_path
 from rlharness_trainers.lm_ppo.config import LMPPOConfig
-from rlharness_trainers.lm_ppo.models import context_length, load_pretrained
+from rlharness_trainers.lm_ppo.models import (
+    Model,
+    Tokenizer,
+    context_length,
+    encode,
+    load_pretrained,
+    reads_later_tokens,
+)
+
+_MULTI_LABEL = "multi_label_classification"
 
 
 class Reward:
@@ -75,6 +84,7 @@ class _Classifier:
         self._model, self._tokenizer = model.to(config.device).requires_grad_(False), tokenizer
         self._batch_size = config.generation_batch_size
         self._label = _label_index(model.config.id2label, config)
+        self._ending = _ending(self._model, tokenizer)
         self._max_tokens = min(tokenizer.model_max_length, context_length(model) or 2**31)
         # A decoder is read at its last token that is not padding, so both must know that token.
         if tokenizer.pad_token is None:
@@ -85,26 +95,46 @@ class _Classifier:
 
     @torch.no_grad()
     def __call__(self, prompts: list[str], responses: list[str]) -> list[float]:
-        texts = [prompt + response for prompt, response in zip(prompts, responses, strict=True)]
+        texts = [
+            (prompt + response).removesuffix(self._ending) + self._ending
+            for prompt, response in zip(prompts, responses, strict=True)
+        ]
+        encoded = encode(self._tokenizer, texts, truncation=True, max_length=self._max_tokens)
         scores = []
         for first in range(0, len(texts), self._batch_size):
-            inputs = self._tokenizer(
-                texts[first : first + self._batch_size],
-                padding=True,
-                truncation=True,
-                max_length=self._max_tokens,
-                return_tensors="pt",
-            )
+            batch = encoded[first : first + self._batch_size]
+            inputs = self._tokenizer.pad(batch, return_tensors="pt", verbose=False)
             logits = self._model(**inputs.to(self._model.device)).logits
-            outputs = logits[:, 0] if self._label is None else logits.softmax(1)[:, self._label]
-            scores += outputs.tolist()
+            by_label = _label_scores(logits, self._model.config.problem_type)
+            scores += by_label[:, self._label].tolist()
         return scores
 
 
-def _label_index(labels: dict[int, str], config: LMPPOConfig) -> int | None:
-    """None stands for a reward model's only output, which is the score as it is."""
+def _label_scores(logits: torch.Tensor, problem_type: str | None) -> torch.Tensor:
+    """As transformers' pipeline scores labels, except that a reward model's output stays raw."""
+    if problem_type == _MULTI_LABEL:
+        return logits.sigmoid()
+    return logits if problem_type == "regression" or logits.shape[1] == 1 else logits.softmax(1)
+
+
+def _ending(model: Model, tokenizer: Tokenizer) -> str:
+    """The end token for a reward model that is a decoder, unless its tokenizer adds that itself.
+
+    TRL's RewardTrainer ends every training text with it, and a decoder is read at its last token.
+    """
+    config = model.config
+    is_reward_model = config.num_labels == 1 and config.problem_type != _MULTI_LABEL
+    if not is_reward_model or config.is_encoder_decoder or reads_later_tokens(model.base_model):
+        return ""
+    added = tokenizer("")["input_ids"]
+    if added[:1] == [tokenizer.bos_token_id]:
+        added = added[1:]
+    return "" if tokenizer.eos_token_id in added else tokenizer.eos_token or ""
+
+
+def _label_index(labels: dict[int, str], config: LMPPOConfig) -> int:
     if len(labels) == 1 and config.reward_label is None:
-        return None
+        return 0
     if len(labels) == 1:
         raise ValueError(
             f"{config.reward} has one output, which is the reward; remove reward_label"

@@ -75,6 +75,7 @@ class LMPPO:
         self._networks.eval()
         end_tokens = models.end_tokens(model, self._tokenizer)
         self._actor = Policy(model, config, end_tokens)
+        self._actor.require_cache()
         self._reference = Policy(reference, config, end_tokens)
         self._critic = critic
         self._learners = {
