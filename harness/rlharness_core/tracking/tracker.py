@@ -1,6 +1,7 @@
 """The calls that are made to MLflow. No other module imports it."""
 
 import contextlib
+import contextvars
 import functools
 import getpass
 import logging
@@ -31,6 +32,10 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# A server that passes files on to object storage answers an upload only once it has. An upload gets
+# MLflow's own 120 seconds, and more for its size at the speed of a slow link.
+_UPLOAD_SECONDS, _UPLOAD_BYTES_PER_SECOND = 120, 1_000_000
+_upload_timeout = contextvars.ContextVar("upload_timeout", default=0)
 _REFUSALS = (400, 401, 403, 404, 413)
 """The HTTP statuses after which the same request would fail again."""
 # Tells the web interface that these are training runs, not traces of a language model.
@@ -82,6 +87,9 @@ def _set_defaults(variables: Any) -> None:
     for name, text in {**PRIVATE_BY_DEFAULT, **_CLIENT_DEFAULTS}.items():
         if variable := getattr(variables, name, None):
             variable.default = text == "true" if variable.type is bool else variable.type(text)
+    timeout = variables.MLFLOW_HTTP_REQUEST_TIMEOUT
+    usual = timeout.get
+    timeout.get = lambda: max(usual(), _upload_timeout.get())
 
 
 def mlflow_key(name: str) -> str:
@@ -270,7 +278,10 @@ class Tracker:
                     staged.write_bytes(content)
                 else:
                     staged.symlink_to(content.absolute())
-                repository.log_artifact(str(staged), folder or None)
+                seconds = _UPLOAD_SECONDS + staged.stat().st_size // _UPLOAD_BYTES_PER_SECOND
+                context = contextvars.copy_context()
+                context.run(_upload_timeout.set, seconds)
+                context.run(repository.log_artifact, str(staged), folder or None)
                 staged.unlink()
 
     def _files(self, run_id: str) -> Any:
