@@ -1,8 +1,10 @@
 """Read TOML and YAML files, and the values typed after `--set`."""
 
 import contextlib
+import io
 import re
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from rlharness_core.experiments.values import MAX_NESTING, NONE_WORDS, nested_too_deeply
+from rlharness_core.experiments.values import MAX_NESTING, NONE_WORDS, nested_too_deeply, unquoted
 from rlharness_core.records.errors import UsageError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -55,9 +57,7 @@ def read_table(path: str | Path) -> dict[str, Any]:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
             raise _LimitError("is over the limit of 1 MB; keep data in a file that a setting names")
-        table = (
-            _load_yaml(data) if suffix in YAML_SUFFIXES else _load_toml(data.decode("utf-8-sig"))
-        )
+        table = _load_yaml(data) if suffix in YAML_SUFFIXES else _load_toml_file(data)
     except _LimitError as error:
         raise UsageError(f"{path} {error}") from None
     except OSError as error:
@@ -70,6 +70,29 @@ def read_table(path: str | Path) -> dict[str, Any]:
     if not isinstance(table, dict) or not table:
         raise UsageError(f"{path} holds no keys; write one key and its value on each line")
     return table
+
+
+def _load_toml_file(data: bytes) -> dict[str, Any]:
+    """A file with any line ends. Where it fails for a common slip, the error says which."""
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    try:
+        return _load_toml(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"\(at line (\d+), column (\d+)\)$", str(error))
+        if place and (slip := _slip(text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :])):
+            raise ValueError(f"{slip} {place[0]}") from None
+        raise
+
+
+def _slip(rest: str) -> str | None:
+    """What is wrong with the rest of a line, from where the parser stopped."""
+    if word := re.match(r"(?i)(true|false)\b", rest):
+        return None if word[0].islower() else f"write {word[0].lower()} for {word[0]}"
+    if not rest[:1].isascii():
+        name = unicodedata.name(rest[0], "character").lower()
+        fix = "a plain space" if rest[0].isspace() else "plain ASCII, or put text in plain quotes"
+        return f"there is a {name} (U+{ord(rest[0]):04X}); retype it as {fix}"
+    return None
 
 
 def _load_toml(text: str) -> dict[str, Any]:
@@ -131,11 +154,8 @@ def parse_value(text: str) -> Any:
         return None
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    for number in (int, float) if text.lower() != "nan" else ():
-        with contextlib.suppress(ValueError):
-            return number(text)
     if not text.startswith(("[", "{", '"', "'")):
-        return text
+        return unquoted(text)
     try:
         with contextlib.suppress(ValueError):
             return _load_toml(f"value = {text}")["value"]

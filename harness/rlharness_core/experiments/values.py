@@ -4,6 +4,7 @@ Like `configs`, this needs only the standard library.
 """
 
 import collections.abc
+import contextlib
 import dataclasses
 import difflib
 import enum
@@ -129,6 +130,8 @@ def _convert(key: str, value: Any, declared: Any) -> Any:
         return _choose(value, {choice: choice for choice in arguments})
     if origin in (int, float):
         return _convert_number(value, origin)
+    if origin is bool and isinstance(value, str):
+        return _choose(value, {"true": True, "false": False})
     if origin in (bool, str, types.NoneType):
         return _expect(value, origin)
     if origin in _SEQUENCES:
@@ -162,10 +165,22 @@ def _choose(value: Any, choices: Mapping[Any, Any]) -> Any:
     for word, choice in choices.items():
         if value == word or (value is None and word in NONE_WORDS):
             return choice
+    for word, choice in choices.items():
+        if isinstance(value, str) and isinstance(word, str) and value.lower() == word.lower():
+            return choice
     raise _MismatchError
 
 
+def unquoted(value: Any) -> Any:
+    """The number that a text such as `"3e-4"` spells. Anything else stays as it is."""
+    for kind in (int, float) if isinstance(value, str) and value.lower() != "nan" else ():
+        with contextlib.suppress(ValueError):
+            return kind(value)
+    return value
+
+
 def _convert_number(value: Any, kind: type) -> Any:
+    value = unquoted(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
         raise _MismatchError
     if kind is int and isinstance(value, float) and (math.isinf(value) or value % 1):

@@ -1,5 +1,7 @@
 import codecs
+import tomllib
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from rlharness_core.experiments.loading import (
     presets,
     write_experiment,
 )
+from rlharness_core.experiments.tables import read_table
+from rlharness_core.experiments.values import convert
 from rlharness_core.records.errors import UsageError
 
 TOML = """\
@@ -167,3 +171,38 @@ def test_values_after_set(text, value):
 def test_set_needs_a_key_and_a_value():
     with pytest.raises(UsageError, match="KEY=VALUE"):
         parse_settings(["learning_rate"])
+
+
+def test_any_line_ends_give_the_same_table(tmp_path):
+    (tmp_path / "mac.toml").write_bytes(TOML.replace("\n", "\r").encode())
+    assert read_table(tmp_path / "mac.toml") == tomllib.loads(TOML)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("gamma\u00a0= 0.9", r"no-break space \(U\+00A0\); retype it as a plain space \(at line 2"),
+        ("gamma = 0.9\u00a0", "no-break space"),
+        ("env = \u201cHopper-v4\u201d", "left double quotation mark"),
+        ("flags = [true, False]", r"write false for False \(at line 2"),
+    ],
+)
+def test_a_slip_in_toml_is_named(tmp_path, line, message):
+    (tmp_path / "a.toml").write_text(f'trainer = "ppo"\n{line}\n', "utf-8")
+    with pytest.raises(UsageError, match=message):
+        read_table(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "declared", "value"),
+    [
+        ("3e-4", float, 3e-4),
+        ("1e5", int | None, 100_000),
+        ("8", int | str, "8"),
+        ("True", bool, True),
+        ("Cosine", Literal["constant", "cosine"], "cosine"),
+    ],
+)
+def test_text_is_read_as_the_declared_type(text, declared, value):
+    found = convert("key", text, declared)
+    assert (found, type(found)) == (value, type(value))
