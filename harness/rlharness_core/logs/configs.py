@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from rlharness_core.logs.log import ReadOptions
+from rlharness_core.logs.log import ReadOptions, unpacked
 from rlharness_core.records import metric_names as names
 
 MAX_CONFIG_BYTES = 1_000_000
@@ -34,7 +34,8 @@ def config_of_run(source: Path, reading: ReadOptions) -> dict[str, Any]:
         paths = [*sorted(source.glob("*.*")), *sorted(source.glob("*/*.*"))]
         paths = [path for path in paths if _STEMS.fullmatch(path.stem.lower())]
     else:
-        stems = (source.stem, f"{source.stem}.config", f"{source.stem}_config")
+        own = unpacked(source).stem
+        stems = (own, f"{own}.config", f"{own}_config")
         paths = [source.with_name(stem + suffix) for stem in stems for suffix in _SUFFIXES]
     config: dict[str, Any] = {}
     for path in paths:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlharness_core.logs.log import Log, NotALogError, Points
+from rlharness_core.logs.log import Log, NotALogError, Points, ReadOptions
 from rlharness_core.records.errors import UsageError
 
 FILE_NAME = "evaluations.npz"
@@ -16,7 +16,7 @@ _METRICS = {
 }
 
 
-def read_evaluations(path: Path, most_bytes: int) -> Log:
+def read_evaluations(path: Path, most_bytes: int, reading: ReadOptions) -> Log:
     """The means over each evaluation's episodes, named as Stable-Baselines3's logger names them."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -25,11 +25,16 @@ def read_evaluations(path: Path, most_bytes: int) -> Log:
             raise ValueError(f"it unpacks to over {most_bytes:,} bytes")
         with np.load(path, allow_pickle=False) as arrays:
             env_steps = arrays["timesteps"].astype(np.int64).reshape(-1)
-            means = {
-                metric: arrays[key].astype(np.float64).reshape(len(env_steps), -1).mean(axis=1)
-                for key, metric in _METRICS.items()
-                if key in arrays and arrays[key].size
-            }
+            logged = {key: arrays[key] for key in _METRICS if key in arrays and arrays[key].size}
+        means = {}
+        for key, rows in logged.items():
+            problem = f"`{key}` does not have one row for each of {len(env_steps)} evaluations"
+            if rows.shape[:1] == env_steps.shape:
+                means[_METRICS[key]] = rows.astype(np.float64).reshape(len(rows), -1).mean(axis=1)
+            elif key == "successes":  # An evaluation in which no episode tells of any gets no row.
+                reading.note(path, f"{problem}: left out")
+            else:
+                raise ValueError(problem)
     except KeyError:
         raise NotALogError(f"{path}: it has no array `timesteps`") from None
     except (ValueError, EOFError, zipfile.BadZipFile) as error:

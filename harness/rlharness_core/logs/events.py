@@ -6,7 +6,7 @@ the file, and without TensorFlow sums its checksums byte by byte in Python.
 """
 
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,11 +39,11 @@ def read_events(path: Path, reading: ReadOptions) -> Log:
                 series[value.tag].append((event.step, _number(value.tensor)))
             elif value.tag == "hyperparameters/text_summary" and value.tensor.string_val:
                 config = _markdown_settings(value.tensor.string_val[0].decode(errors="replace"))
-    metrics = {}
+    metrics, spellings = {}, Counter(tag.lower() for tag in series)
     for tag, points in series.items():
         env_steps = np.array([env_step for env_step, _ in points], np.int64)
         values = np.array([value for _, value in points], np.float64)
-        name = tag if tag.lower() in metrics else tag.lower()
+        name = tag if spellings[tag.lower()] > 1 else tag.lower()
         metrics[name] = Points(env_steps, values, np.zeros_like(env_steps))
     seed = config.pop("seed", "")
     return Log(

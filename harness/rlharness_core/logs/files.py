@@ -1,14 +1,16 @@
 """Which files are logs, how large they may be, and which reader each one needs."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.logs import evaluations
 from rlharness_core.logs.columns import logs_of_table
-from rlharness_core.logs.json_lines import read_json
-from rlharness_core.logs.log import Log, NotALogError, ReadOptions
+from rlharness_core.logs.json_lines import logs_of_json
+from rlharness_core.logs.log import Log, NotALogError, ReadOptions, unpacked
 from rlharness_core.logs.monitor import Episodes, is_monitor, read_monitor
 from rlharness_core.logs.reshaping import headless_table, with_seeds_as_rows
 from rlharness_core.logs.tables import read_table
@@ -35,7 +37,9 @@ def _is_event_file(path: Path) -> bool:
 
 
 def _is_named_like_a_log(path: Path) -> bool:
-    name = path.name.lower()
+    name = unpacked(path).name.lower()
+    if unpacked(path) != path and (unpacked(path).exists() or not name.endswith(LOG_SUFFIXES)):
+        return False  # A packed copy beside its original would count the run twice.
     is_known = name.endswith(LOG_SUFFIXES) or name in _OTHER_LOGS or _is_event_file(path)
     return is_known and not _OTHER_FILES.fullmatch(name)
 
@@ -95,9 +99,20 @@ def refuse_oversized(paths: Sequence[Path]) -> None:
 
 def read_text(path: Path) -> str:
     """The file's text, without the zeros that a machine leaves if it goes down in mid-write."""
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    return path.read_text(encoding, errors="replace").rstrip("\0")
+    opened = open if unpacked(path) == path else gzip.open
+    try:
+        with opened(path, "rb") as file:
+            encoding = json.detect_encoding(file.read(4))
+        with opened(path, "rt", encoding=encoding, errors="replace") as file:
+            text = str(file.read(MAX_TEXT_BYTES + 1))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path}: cannot be unpacked ({error}); copy it again") from None
+    if len(text) > MAX_TEXT_BYTES:
+        raise UsageError(
+            f"{path}: it unpacks to over the size limit of {MAX_TEXT_BYTES / 1e6:,.0f} MB a file;"
+            " thin it, or keep only the metrics that you need"
+        )
+    return text.rstrip("\0")
 
 
 def read_file(path: Path, reading: ReadOptions) -> Sequence[Log | Episodes]:
@@ -107,16 +122,16 @@ def read_file(path: Path, reading: ReadOptions) -> Sequence[Log | Episodes]:
 
         return [read_events(path, reading)]
     if path.suffix.lower() == ".npz":
-        return [evaluations.read_evaluations(path, MAX_TEXT_BYTES)]
-    text = read_text(path)
+        return [evaluations.read_evaluations(path, MAX_TEXT_BYTES, reading)]
+    text, suffix = read_text(path), unpacked(path).suffix.lower()
     if not text.strip():
         return [Log(path, "table", {})]
-    if path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith('{"'):
-        return logs_of_table(read_json(path, text, reading), "json", reading)
+    if suffix in JSON_SUFFIXES or text.lstrip().startswith('{"'):
+        return logs_of_json(path, text, reading)
     if is_monitor(path, text):
         return [read_monitor(path, text, reading)]
     if "\0" in text:
-        kind = UsageError if path.suffix.lower() in LOG_SUFFIXES else NotALogError
+        kind = UsageError if suffix in LOG_SUFFIXES else NotALogError
         raise kind(f"{path}: not a text file; unpack it, or save it as {FORMATS}")
     table = headless_table(path, text) or read_table(path, text, reading)
     refuse_runs_table(table)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from rlharness_core.logs import files, layout, naming
 from rlharness_core.logs.configs import config_of_run, identity_in
 from rlharness_core.logs.layout import RunFiles
-from rlharness_core.logs.log import ReadOptions
+from rlharness_core.logs.log import ReadOptions, unpacked
 from rlharness_core.logs.runs import merge_logs
 from rlharness_core.records import progress
 from rlharness_core.records.errors import UsageError
@@ -155,9 +155,9 @@ def _run_path(run: RunFiles, root: Path) -> naming.RunPath:
     log = run.logs[0].path.absolute().parts[depth:]
     if run.source == run.logs[0].path:
         is_fixed = run.logs[0].kind in ("tensorboard", "evaluations")
-        names[-1] = "" if is_fixed else run.source.stem
+        names[-1] = "" if is_fixed else unpacked(run.source).stem
     elif run.part and len({log.path for log in run.logs}) == 1:
-        names = [*log[:-1], run.logs[0].path.stem]
+        names = [*log[:-1], unpacked(run.logs[0].path).stem]
     else:  # A task's folder with a single seed in it stands for that run.
         names += [name for name in log[len(names) : -1] if "seed" in name.lower()]
     names += filter(None, [run.logs[0].run_name])

@@ -1,22 +1,72 @@
-"""JSON Lines, an array of records, or a Hugging Face `trainer_state.json`, as a table."""
+"""Logs in JSON: lines or an array of records, Dreamer's scores, and `trainer_state.json`."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.logs.log import NotALogError, ReadOptions
+from rlharness_core.logs.columns import logs_of_table
+from rlharness_core.logs.log import Log, NotALogError, ReadOptions, unpacked
 from rlharness_core.logs.tables import Table
+from rlharness_core.records import metric_names as names
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import EPISODE_RETURN
 
 MAX_CELLS = 100_000_000
 
+Records = list[tuple[int, dict[str, Any]]]
+"""Each record with its line, or with its position in an array."""
 
-def read_json(path: Path, text: str, reading: ReadOptions) -> Table:
+
+def logs_of_json(path: Path, text: str, reading: ReadOptions) -> list[Log]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        document, records = None, _one_record_a_line(path, text, reading)
+    else:
+        records = _records(path, document)
+    if any(_curve_keys(record) for _, record in records):
+        records = list(_points_of_curves(path, records))
+    logs = logs_of_table(_table(path, records), "json", reading)
+    if isinstance(document, dict) and "log_history" in document and not reading.step_column:
+        axis = {names.STEP_AXIS: names.OPTIMIZER_STEPS}
+        return [replace(log, config=axis | log.config) for log in logs]
+    return logs
+
+
+def _curve_keys(record: dict[str, Any]) -> tuple[str, str] | None:
+    """The keys `xs` and `ys`, under which Dreamer's score files hold a whole run in one record."""
+    lists = [key for key, value in record.items() if isinstance(value, list)]
+    steps, returns = names.find(["xs"], lists), names.find(["ys"], lists)
+    return (steps, returns) if steps and returns else None
+
+
+def _points_of_curves(path: Path, runs: Records) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A record for each point. Runs with the same task, method and seed, or none, stay apart."""
+    points, identities = [], []
+    for place, record in runs:
+        keys = _curve_keys(record)
+        steps, returns = (record[key] for key in keys) if keys else ([], [])
+        if len(steps) != len(returns) or all(value is None for value in returns):
+            raise UsageError(
+                f"{path}, record {place}: a run needs one score in `ys` for each step in `xs`, and"
+                f" this has {sum(y is not None for y in returns):,} for {len(steps):,}; mend or"
+                " remove it"
+            )
+        points.append(zip(steps, returns, strict=True))
+        identities.append({key: str(cell) for key, cell in _flatten(record)})
+    are_named = len({frozenset(identity.items()) for identity in identities}) == len(runs)
+    for (place, _), identity, own in zip(runs, identities, points, strict=True):
+        identity = identity if are_named else {**identity, "run_id": f"run{place}"}
+        for env_step, value in own:
+            yield place, {**identity, "env_steps": env_step, EPISODE_RETURN: value}
+
+
+def _table(path: Path, records: Records) -> Table:
     """One row a record, and one column for each key. Nested keys are joined by `/`."""
-    records = _records(path, text, reading)
     columns: dict[str, list[str]] = {}
-    for row, (_, record) in enumerate(records):
+    for row, (line, record) in enumerate(records):
         # verl wraps a step's metrics in `data`.
         if isinstance(record.get("data"), dict):
             record = {**record.pop("data"), **record}
@@ -28,6 +78,10 @@ def read_json(path: Path, text: str, reading: ReadOptions) -> Table:
                         " keep only the keys that you need"
                     )
                 columns[name] = [""] * len(records)
+            if columns[name][row] not in ("", cell):
+                raise UsageError(
+                    f"{path}, line {line}: two different keys are named {name!r}; rename one"
+                )
             columns[name][row] = cell
     return Table(path, list(columns), list(columns.values()), [line for line, _ in records])
 
@@ -40,29 +94,25 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{name}".strip().lower(), str(value)
 
 
-def _records(path: Path, text: str, reading: ReadOptions) -> list[tuple[int, dict[str, Any]]]:
-    """Each record with its line, or with its position in an array."""
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return _one_record_a_line(path, text, reading)
+def _records(path: Path, document: Any) -> Records:
     if isinstance(document, dict):
-        is_line = path.suffix.lower() != ".json" or path.stem.lower() in ("progress", "result")
-        document = document.get("log_history", [document] if is_line else None)
+        name = unpacked(path)
+        is_line = name.suffix.lower() != ".json" or name.stem.lower() in ("progress", "result")
+        document = document.get(
+            "log_history", [document] if is_line or _curve_keys(document) else None
+        )
     if not isinstance(document, list) or not all(isinstance(item, dict) for item in document):
         raise NotALogError(f"{path}: this JSON is not a series of records; write one object a line")
     return list(enumerate(document, 1))
 
 
-def _one_record_a_line(
-    path: Path, text: str, reading: ReadOptions
-) -> list[tuple[int, dict[str, Any]]]:
+def _one_record_a_line(path: Path, text: str, reading: ReadOptions) -> Records:
     lines = [
         (number, line.strip().removesuffix(","))
         for number, line in enumerate(text.split("\n"), 1)
         if line.strip() and not line.lstrip().startswith(("#", "//", "```"))
     ]
-    records: list[tuple[int, dict[str, Any]]] = []
+    records: Records = []
     for number, line in lines:
         try:
             record = json.loads(line)

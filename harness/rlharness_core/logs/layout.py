@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from rlharness_core.logs.files import read_file
-from rlharness_core.logs.log import Log, NoStepsError, NotALogError, ReadOptions
+from rlharness_core.logs.log import Log, NoStepsError, NotALogError, ReadOptions, unpacked
 from rlharness_core.logs.monitor import Episodes, merge_monitors, split_into_runs
 from rlharness_core.logs.runs import start_over
 from rlharness_core.records.errors import UsageError
@@ -42,7 +42,7 @@ def read_found(folder: Path, paths: Sequence[Path], reading: ReadOptions) -> lis
         try:
             contents += read_file(path, reading)
         except NotALogError as error:
-            if path.suffix.lower() != ".json":
+            if unpacked(path).suffix.lower() != ".json":
                 reading.notes.append(f"passed over {error}")
         except NoStepsError as error:
             stepless[path] = str(error)
@@ -120,7 +120,7 @@ def is_one_loggers_folder(folder: Path, contents: Contents) -> bool:
 
 
 def _has_fixed_name(path: Path) -> bool:
-    return bool(_FIXED_NAMES.fullmatch(path.stem.lower()))
+    return bool(_FIXED_NAMES.fullmatch(unpacked(path).stem.lower()))
 
 
 def _is_final_score(item: Log | Episodes) -> bool:
@@ -131,7 +131,7 @@ def _paired(folder: Path, runs: list[RunFiles], reading: ReadOptions) -> list[Ru
     """Join loose files that belong to one run, such as `seed0_train.csv` and `seed0_eval.csv`."""
     by_name: dict[tuple[str, str], list[RunFiles]] = {}
     for run in runs:
-        stem = run.source.stem.lower()
+        stem = unpacked(run.source).stem.lower()
         name = re.sub(r"[\W_]+", "", _EVALUATION.sub("", _TRAINING.sub("", stem)))
         is_fixed = run.logs[0].kind in _FIXED_KINDS
         by_name.setdefault((run.source.name if is_fixed else name, run.part), []).append(run)

@@ -34,7 +34,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Log:
-    """What one file holds of one run. Metric names are in lower case."""
+    """What one file holds of one run. Metric names are in lower case, unless two would meet."""
 
     path: Path
     kind: Kind
@@ -67,3 +67,8 @@ class ReadOptions:
     def note(self, path: Path, message: str) -> None:
         if f"{path}: {message}" not in self.notes:
             self.notes.append(f"{path}: {message}")
+
+
+def unpacked(path: Path) -> Path:
+    """The name that tells what a file holds: `scores.json` for `scores.json.gz`."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.logs.log import Log, Points, ReadOptions
+from rlharness_core.logs.log import Log, Points, ReadOptions, unpacked
 from rlharness_core.logs.numbers import NumberReader, is_number
 from rlharness_core.logs.tables import DELIMITERS, split_rows
 from rlharness_core.records.errors import UsageError
@@ -163,7 +163,7 @@ def _are_siblings(first: Episodes, second: Episodes) -> bool:
 
 
 def _without_rank(path: Path) -> Path:
-    stem = re.sub(r"[._-]?(monitor)?\.csv$", "", path.name.lower())
+    stem = re.sub(r"[._-]?(monitor)?\.csv$", "", unpacked(path).name.lower())
     if re.search(r"(seed|run|trial|(^|[\W_])s)[\W_]?\d+$", stem):
         return path.parent / stem
     return path.parent / stem.rstrip("0123456789")

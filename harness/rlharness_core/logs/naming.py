@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rlharness_core.logs.log import ReadOptions
+from rlharness_core.logs.log import ReadOptions, unpacked
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunHistory
 from rlharness_core.records.text import count, exact_text, listed
@@ -299,7 +299,7 @@ def _task_level(levels: list[list[str]], root: Path) -> tuple[list[str], list[li
 def _without_shared_words(tasks: list[str], root: Path) -> list[str]:
     """Take the algorithm and the group's own name out of the tasks, so that both sides agree."""
     tasks = [_tidy(_VARIANT_WORDS.sub("_", task)) or task for task in tasks]
-    for word in (root.stem, *_FILLER_WORDS):
+    for word in (unpacked(root).stem, *_FILLER_WORDS):
         matches = [mentions(task, word) for task in tasks]
         if all(matches) and not _TASK_WORDS.search(word):
             rests = [_tidy(f"{m.string[: m.start()]}_{m.string[m.end() :]}") for m in matches if m]

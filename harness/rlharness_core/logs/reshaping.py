@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlharness_core.logs.log import ReadOptions
+from rlharness_core.logs.log import ReadOptions, unpacked
 from rlharness_core.logs.numbers import is_number
 from rlharness_core.logs.tables import SEED_HEADER, Table
 from rlharness_core.records import metric_names as names
@@ -82,7 +82,7 @@ def headless_table(path: Path, text: str) -> Table | None:
     if not all(map(is_number, rows[0])):
         return None
     if widths == {2} and "scalars" in folders:
-        metric = "/".join((*folders[folders.index("scalars") + 1 :], path.stem))
+        metric = "/".join((*folders[folders.index("scalars") + 1 :], unpacked(path).stem))
         steps, values = zip(*rows, strict=True)
         return Table(
             path, ["step", "metric", "value"], [steps, [metric] * len(rows), values], lines

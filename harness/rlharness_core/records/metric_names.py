@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
-from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, RunHistory
 
 T = TypeVar("T")
 
@@ -15,6 +15,7 @@ STEP_AXIS = "step_axis"
 
 FINAL_SCORES = "final scores"
 """The axis of a run of which only the final score is known."""
+ENV_STEP_AXIS, OPTIMIZER_STEPS, TRAINING_STEPS = "env steps", "optimizer steps", "training steps"
 TOTAL_FRAMES = "counters/total_frames"
 """TorchRL logs environment steps under this name, and every metric against its iterations."""
 
@@ -138,6 +139,15 @@ VARIANTS = (*ALGORITHMS, "variant", "group", "model", "condition")
 PHASES = ("phase", "split", "mode")
 METRIC_NAMES = ("metric", "metric_name", "key", "tag", "variable")
 
+_AXIS_OF_COLUMN = {
+    "_step": "logging steps",
+    "iteration": "iterations",
+    "iter": "iterations",
+    "update": "updates",
+    "episode": "episodes",
+    "epoch": "epochs",
+}
+
 
 @lru_cache(maxsize=10_000)
 def key(name: str) -> str:
@@ -166,3 +176,23 @@ def with_standard_names(metrics: Mapping[str, T]) -> dict[str, T]:
         if found is not None and standard not in metrics:
             named[standard] = metrics[found]
     return named
+
+
+def axis_of(runs: Iterable[RunHistory]) -> str:
+    """What the runs' steps count, in the plural: `env steps`, unless some run's log shows more."""
+    for run in runs:
+        if column := run.config.get(STEP_AXIS):
+            return _AXIS_OF_COLUMN.get(key(str(column)), str(column))
+        if _is_hugging_faces(run):
+            return OPTIMIZER_STEPS
+        if "critic/score/mean" in run.curves:  # verl's
+            return TRAINING_STEPS
+    return ENV_STEP_AXIS
+
+
+def _is_hugging_faces(run: RunHistory) -> bool:
+    """Its Trainer logs these three, and unlike an RL loop it counts epochs in fractions."""
+    for prefix in ("", "train/"):
+        if all(prefix + name in run.curves for name in ("epoch", "learning_rate", "grad_norm")):
+            return bool((run.curves[f"{prefix}epoch"].values % 1).any())
+    return False
