@@ -38,8 +38,21 @@ import rlharness
 from rlharness_core.records.histories import EPISODE_RETURN
 from rlharness_core.records.verdicts import PASSING, Verdict
 from rlharness_core.stats import curves, estimates
-from rlharness_core.stats.decision import SideScores, decide, measure_scale, overall
-from rlharness_core.stats.looks import ALPHA, DEFAULT_MAX_SEEDS, look_alpha, plan_looks
+from rlharness_core.stats.decision import (
+    SideScores,
+    decide,
+    decide_across_tasks,
+    decide_by_welch,
+    measure_scale,
+    overall,
+)
+from rlharness_core.stats.looks import (
+    ALPHA,
+    DEFAULT_MAX_SEEDS,
+    look_alpha,
+    plan_looks,
+    welch_divisors,
+)
 from rlharness_core.stats.margins import DEFAULT_MARGIN
 from rlharness_core.tracking.store import open_store
 
@@ -54,6 +67,7 @@ AT_THE_MARGIN = ("shift", "slower", "collapse")
 WELCH_SEEDS = (30, DEFAULT_MAX_SEEDS)
 COMPARE_SEEDS = ((5, 5), (30, 30), (96, 96), (96, 10), (10, 96))
 ENVS = 4
+TASKS, TASK_SEEDS = 13, (3, 5, 10)
 TAIL_ERROR = 3 * math.sqrt(2 * 0.025 * 0.975 / estimates.BOOTSTRAP_RESAMPLES)
 """Three standard errors of the gap between two bootstraps' 2.5% tails."""
 POOL_SEEDS = range(1000, 1200)
@@ -78,6 +92,20 @@ def check(base: Seeds, head: Seeds) -> tuple[Verdict, int]:
         if overall(verdicts) != "inconclusive":
             break
     return overall(verdicts), seeds
+
+
+def across(base: Seeds, head: Seeds) -> Verdict:
+    """The verdict of `--test welch`, for [tasks, seeds, 3]."""
+    each_task, all_tasks = welch_divisors(len(base), 1)
+    decisions = []
+    for old, new in zip(base, head, strict=True):
+        sides = (
+            SideScores({"final": old[:, FINAL]}, old[:, START]),
+            SideScores({"final": new[:, FINAL]}),
+        )
+        scale = measure_scale(sides[0], DEFAULT_MARGIN)
+        decisions.append(decide_by_welch(*sides, scale, ALPHA / each_task))
+    return decide_across_tasks(decisions, ALPHA / all_tasks)[0]
 
 
 def rates(verdicts: Sequence[Verdict]) -> tuple[float, float]:
@@ -177,6 +205,26 @@ def worst_case_table(comparisons: int) -> list[float]:
     return errors
 
 
+def tasks_table(comparisons: int) -> list[float]:
+    """Print `--test welch` over many tasks. Return how often equal variants are told apart."""
+    cases = [
+        f"{seeds} seeds: {case}" for seeds in TASK_SEEDS for case in ("equal", "a margin higher")
+    ]
+    print_row(["returns", *cases], header=True)
+    errors = []
+    for name, population in POPULATIONS.items():
+        cells = [name]
+        for seeds in TASK_SEEDS:
+            generator = np.random.default_rng([*name.encode(), seeds])
+            base, head = population(generator, (2, comparisons, TASKS, seeds))
+            higher = changed("shift", head, -true_margin(population), generator)
+            equal, power = (rates(list(map(across, base, side))) for side in (head, higher))
+            cells += [percent(*equal), percent(power[0])]
+            errors.append(sum(equal))
+        print_row(cells)
+    return errors
+
+
 def rliable_table(peer_python: str) -> bool:
     """Print our estimates beside rliable's, and return whether they agree."""
     generator = np.random.default_rng(0)
@@ -239,6 +287,7 @@ def main() -> int:
     warnings.filterwarnings("ignore", "Precision loss")
     errors = power_table(arguments.comparisons, arguments.peer_python, arguments.peer_comparisons)
     errors += worst_case_table(arguments.comparisons)
+    errors += tasks_table(arguments.comparisons)
     agreed = rliable_table(arguments.peer_python) if arguments.peer_python else True
     # Three standard errors, because this is the largest of over a hundred rates.
     limit = ALPHA + 3 * math.sqrt(ALPHA * (1 - ALPHA) / arguments.comparisons)

@@ -10,10 +10,10 @@ from rlharness_core.stats.across_tasks import (
     References,
     TaskScores,
     across_tasks,
+    score_records,
     score_tasks,
 )
 from rlharness_core.stats.estimates import mean_interval
-from rlharness_core.stats.frames import score_records
 from rlharness_core.stats.metrics import choose_metric, is_lower_better, shared_metrics, spelled_as
 from rlharness_core.stats.variants import split_variants, with_success_rates
 from rlharness_reports import tasks_section

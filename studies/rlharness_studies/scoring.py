@@ -11,10 +11,11 @@ from rlharness_core.stats.curves import (
     final_return,
     finite_part,
     has_diverged,
-    last_value,
 )
 from rlharness_studies.definition import LAST_EVALUATION, Objective
 
+SCORE_VERSION = 2
+"""In version 1, a final value was an integral of the lines between the points."""
 GRADIENT_STEPS, SECONDS = "gradient steps", "seconds"
 _COUNTERS = (
     ("actor_gradient_steps", "critic_gradient_steps"),
@@ -49,6 +50,7 @@ class Measured:
     score_name: str | None = None
     task_scores: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     """With several tasks, each one's scores. `scores` is then empty."""
+    score_version: int = 1
 
     @property
     def by_task(self) -> Mapping[str, Sequence[float | None]]:
@@ -84,6 +86,7 @@ def measure(runs: Sequence[SeedRun], objective: Objective) -> Measured:
         GRADIENT_STEPS if counted else SECONDS,
         f"seed {', '.join(diverged)} diverged to NaN or infinity" if diverged else None,
         LAST_EVALUATION if _is_last_evaluation(runs[0].history, objective) else objective.name,
+        score_version=SCORE_VERSION,
     )
 
 
@@ -117,7 +120,7 @@ def _score(curve: Curve, history: RunHistory, objective: Objective) -> float:
         # To the run's end, which may be well after its last episode's.
         ends = (int(other.env_steps.max(initial=0)) for other in history.curves.values())
         return area_under_curve(curve, max(ends))
-    return last_value(curve) if _is_last_evaluation(history, objective) else final_return(curve)
+    return final_return(curve, points=1 if _is_last_evaluation(history, objective) else None)
 
 
 def _is_last_evaluation(history: RunHistory, objective: Objective) -> bool:

@@ -17,7 +17,7 @@ def seed_run(seed=0, status="finished", steps=None, **curves):
     ("objective", "curves", "expected"),
     [
         (Objective(), {"episode_return": RISING, "eval_return": ([50, 100], [1, 7])}, 7),
-        (Objective(), {"episode_return": RISING}, 95),
+        (Objective(), {"episode_return": RISING}, 100),
         (Objective("auc"), {"episode_return": RISING, "eval_return": ([100], [7])}, 50),
         # The last episode ended halfway through the run, and its level holds: (50 + 100) / 2.
         (Objective("auc"), {"episode_return": RISING, "loss": ([200], [1])}, 75),
@@ -38,7 +38,7 @@ def test_scores_of_hand_worked_curves(objective, curves, expected):
 )
 def test_a_seed_that_diverges_is_an_error_and_keeps_its_place(bad):
     found = measure([seed_run(episode_return=RISING), bad], Objective())
-    assert (found.scores, found.run_ids) == ((95, None), ("id0", "id1"))
+    assert (found.scores, found.run_ids) == ((100, None), ("id0", "id1"))
     assert found.error.startswith("seed 1 diverged")
 
 
@@ -64,5 +64,5 @@ def test_the_last_evaluation_and_the_final_return_go_by_different_names():
     found = [measure([run], Objective(summary)) for summary in ("return", "final")]
     assert [(each.score_name, each.scores) for each in found] == [
         ("last evaluation", (7,)),
-        ("final return", (95,)),
+        ("final return", (100,)),
     ]

@@ -15,6 +15,7 @@ from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.across_tasks import AcrossTasks, TaskScores, across_tasks, score_tasks
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.decision import overall, parse_test
+from rlharness_core.stats.finals import parse_final
 from rlharness_core.stats.frames import curves_frame, frame
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.margins import parse_margin
@@ -79,6 +80,7 @@ def compare(
     margin: str | float | None = None,
     lower_is_better: bool | None = None,
     test: str | None = None,
+    final: str | int | None = None,
     base_variant: str | None = None,
     reference: str | Path | Mapping[str, Any] | None = None,
     env: Names = None,
@@ -97,6 +99,8 @@ def compare(
             base gains by training. The default is `"10%"`.
         lower_is_better: By default true for a metric that is named as a loss, error or cost is.
         test: `"no-worse"`, the default, or `"welch"` to ask whether the mean final values differ.
+        final: Which points make a run's final value: `"tenth"`, the default, for those in the last
+            tenth of the steps, `"last"` for the last one, or `"last-N"`.
         base_variant: Where the logs hold several agents or settings: the one to judge the others
             against. A single path is then enough.
         reference: The scores that count as 0 and 1 in the aggregates over tasks: a file,
@@ -105,6 +109,7 @@ def compare(
     """
     # Mistakes in the options show before the slow part.
     parsed_margin, chosen_test = parse_margin(margin), parse_test(test)
+    final_points = parse_final(final)
     references = None if reference is None else read_references(reference)
     if chosen_test == "welch" and margin is not None:
         raise UsageError("Welch's test asks for any difference and has no margin; remove --margin")
@@ -119,11 +124,12 @@ def compare(
         margin=margin,
         lower_is_better=lower_is_better,
         test=chosen_test,
+        final_points=final_points,
     )
     verdict = overall(each.verdict for each in comparisons)
     deciding = next(each for each in comparisons if each.verdict == verdict)
     assert deciding.deciding is not None
-    tasks = score_tasks(groups, metric, deciding.lower_is_better, parsed_margin)
+    tasks = score_tasks(groups, metric, deciding.lower_is_better, parsed_margin, final_points)
     names = [group.name for group in groups]
     return CompareResult(
         verdict,

@@ -14,7 +14,8 @@ from rlharness_core.records.histories import RunGroup
 from rlharness_core.records.selection import Selection, is_named
 from rlharness_core.records.text import listed
 from rlharness_core.stats import frames
-from rlharness_core.stats.across_tasks import score_tasks
+from rlharness_core.stats.across_tasks import score_records, score_tasks
+from rlharness_core.stats.finals import parse_final
 from rlharness_core.stats.metrics import choose_metric, is_lower_better, spelled_as
 from rlharness_core.stats.variants import (
     split_variants,
@@ -36,6 +37,7 @@ class LoadedRuns:
     groups: tuple[RunGroup, ...] = field(repr=False)
     """One for each variant."""
     metric: str | None = None
+    final_points: int | None = None
 
     @property
     def runs(self) -> "pd.DataFrame":
@@ -51,13 +53,15 @@ class LoadedRuns:
     def scores(self) -> "pd.DataFrame":
         """A row for each run and `criterion`, with the `score` that `compare` would give it."""
         groups, metric = with_metric(self.groups, self.metric)
-        tasks = score_tasks(groups, metric, bool(is_lower_better(metric)))
-        return frames.frame(frames.score_records([g.name for g in groups], tasks, metric))
+        lower_is_better = bool(is_lower_better(metric))
+        tasks = score_tasks(groups, metric, lower_is_better, final_points=self.final_points)
+        return frames.frame(score_records([g.name for g in groups], tasks, metric))
 
 
 def load_runs(
     *sources: str | Path,
     metric: str | None = None,
+    final: str | int | None = None,
     env: Names = None,
     variant: Names = None,
     seeds: Seeds = None,
@@ -70,6 +74,7 @@ def load_runs(
         sources: Stored names, run ids, or paths to logs.
         metric: The only metric in `curves`, and the one in `scores`. By default `curves` has all,
             and `scores` has the return.
+        final: Which points make the final value in `scores`, as for `compare`.
         env: Keep only these tasks. A name may hold `*`.
         variant: Keep only these agents or settings.
         seeds: Keep only these seeds, as numbers or as text such as `"0-7"`.
@@ -78,10 +83,11 @@ def load_runs(
     """
     if not sources:
         raise UsageError("there is nothing to load; name a group, a run id or a path to logs")
+    final_points = parse_final(final)
     groups = split_variants(load_groups(sources, selection_of(env, variant, seeds, where), layout))
     if metric is not None:
         groups, metric = with_metric(groups, metric)
-    return LoadedRuns(tuple(groups), metric)
+    return LoadedRuns(tuple(groups), metric, final_points)
 
 
 def load_groups(

@@ -44,6 +44,11 @@ def add_judging_options(parser: ArgumentParser) -> None:
         help="no-worse (default), or welch to ask whether the mean final values differ",
     )
     parser.add_argument(
+        "--final",
+        metavar="POINTS",
+        help="a run's final value: the mean of its last tenth (default), or last, or last-N",
+    )
+    parser.add_argument(
         "--base-variant", metavar="NAME", help="judge the logs' other agents against this one"
     )
     parser.add_argument(
@@ -56,7 +61,8 @@ def add_judging_options(parser: ArgumentParser) -> None:
 
 
 def judging_keywords(arguments: Namespace) -> dict[str, Any]:
-    keys = ("metric", "margin", "lower_is_better", "test", "base_variant", "reference", "layout")
+    keys: tuple[str, ...] = ("metric", "margin", "lower_is_better", "test", "final")
+    keys += ("base_variant", "reference", "layout")
     return {**{key: getattr(arguments, key) for key in keys}, **selection_keywords(arguments)}
 
 

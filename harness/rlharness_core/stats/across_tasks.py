@@ -19,10 +19,10 @@ from rlharness_core.stats.aggregates import Floats
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import final_return
 from rlharness_core.stats.decision import measure_scale, with_collapses
+from rlharness_core.stats.frames import run_identity
 from rlharness_core.stats.margins import DEFAULT_MARGIN, Margin
 from rlharness_core.stats.scoring import (
     UNNAMED,
-    held_curve,
     runs_by_env,
     score_env,
     shared_range,
@@ -62,6 +62,13 @@ class TaskScores:
     """None for a group that has no run on the task."""
     start: float
     """The worst of the groups' mean first values."""
+    final_points: int | None = None
+    """How many last points make a final value. None for those of the last tenth."""
+
+    @property
+    def axis(self) -> str:
+        """What the steps count."""
+        return names.axis_of(run for own in filter(None, self.groups) for run in own.runs)
 
 
 @dataclass(frozen=True)
@@ -116,7 +123,7 @@ class AcrossTasks:
         curves = []
         for position in range(len(self.variants)):
             by_task = [
-                (self._scores_over_training(own, task.env_steps[1]) - low) / (high - low)
+                (self._scores_over_training(own, task) - low) / (high - low)
                 for task, (own, (low, high)) in zip(self.tasks, self._cells(position), strict=True)
             ]
             *earlier, _ = aggregates.interquartile_mean_curve(by_task)
@@ -149,17 +156,21 @@ class AcrossTasks:
         own = filter(None, (task.groups[position] for task in self.tasks))
         return list(zip(own, self.references, strict=True))
 
-    def _scores_over_training(self, own: GroupScores, last_env_step: int) -> Floats:
+    def _scores_over_training(self, own: GroupScores, task: TaskScores) -> Floats:
+        ends = np.round(TRAINING_SHARES * task.env_steps[1])
         scores = np.repeat(own.final[:, None], TRAINING_SHARES.size, axis=1)
         for row, run in zip(scores, own.runs, strict=True):
             if curve := sound_curve(run, self.metric):
-                curve = held_curve(curve, last_env_step)
-                row[:] = [final_return(curve, share * last_env_step) for share in TRAINING_SHARES]
+                row[:] = [final_return(curve, end, task.final_points) for end in ends]
         return scores
 
 
 def score_tasks(
-    groups: Sequence[RunGroup], metric: str, lower_is_better: bool, margin: Margin = DEFAULT_MARGIN
+    groups: Sequence[RunGroup],
+    metric: str,
+    lower_is_better: bool,
+    margin: Margin = DEFAULT_MARGIN,
+    final_points: int | None = None,
 ) -> list[TaskScores]:
     """Score the runs as a comparison with the first group does, without judging them."""
     sign, tasks = -1 if lower_is_better else 1, []
@@ -170,7 +181,7 @@ def score_tasks(
         env_steps = shared_range(present, metric)
         scored: dict[int, GroupScores] = {}
         for group in present[1:] or present:
-            pair = score_env(env, present[0], group, metric, sign, env_steps)
+            pair = score_env(env, present[0], group, metric, sign, env_steps, final_points)
             scale = measure_scale(pair.base, margin, pair.logged_from_start)
             filled = {c: with_collapses(pair.base, pair.candidate, c, scale) for c in pair.criteria}
             for side, (own, raw) in enumerate([(present[0], pair.base), (group, pair.candidate)]):
@@ -183,10 +194,31 @@ def score_tasks(
             if (firsts := [c.values[0] for run in group.runs if (c := sound_curve(run, metric))])
         ]
         own_scores = tuple(scored.get(id(group)) for group in on_env)
-        tasks.append(
-            TaskScores(env, (min(env_steps), env_steps[1]), own_scores, sign * min(starts))
-        )
+        scored_steps = (min(env_steps), env_steps[1])
+        tasks.append(TaskScores(env, scored_steps, own_scores, sign * min(starts), final_points))
     return tasks
+
+
+def score_records(
+    variants: Sequence[str], tasks: Sequence[TaskScores], metric: str
+) -> list[dict[str, Any]]:
+    """One flat record for each run and criterion."""
+    return [
+        {
+            **run_identity(variant, run),
+            "env": task.env,
+            "metric": metric,
+            "criterion": criterion,
+            "env_steps": task.env_steps[1],
+            "score": float(score),
+            "collapsed": collapsed,
+        }
+        for task in tasks
+        for variant, own in zip(variants, task.groups, strict=True)
+        if own
+        for criterion, scores in own.by_criterion.items()
+        for run, score, collapsed in zip(own.runs, scores, own.collapsed, strict=True)
+    ]
 
 
 def across_tasks(

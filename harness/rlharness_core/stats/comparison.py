@@ -12,6 +12,7 @@ from rlharness_core.records.histories import RunGroup
 from rlharness_core.records.verdicts import PASSING, Verdict
 from rlharness_core.stats.frames import frame
 from rlharness_core.stats.margins import DEFAULT_MARGIN, Margin
+from rlharness_core.stats.stratified import RankTest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,8 @@ class ComparisonRow:
     """The range that the curves were compared on."""
     seeds_needed: int | None = None
     p_value: float | None = None
-    """For Welch's test: two-sided, and before the correction for the other rows."""
+    """For Welch's test: two-sided, and corrected for the other rows as `interval` is."""
+    uncorrected_p_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Comparison:
     rows: tuple[ComparisonRow, ...] = field(default=(), repr=False)
     """Empty only for `error`."""
     deciding: ComparisonRow | None = field(default=None, repr=False)
-    """The row that `summary`, `difference`, `interval`, `margin` and `seeds` are about."""
+    """The row that `difference`, `interval`, `margin` and `seeds` are about."""
     aggregate: Aggregate | None = None
     """With several environments, if the base learns in all of them."""
     seeds_needed: int | None = None
@@ -98,6 +100,10 @@ class Comparison:
     test: Test = "no-worse"
     accepted_loss: Margin = field(default=DEFAULT_MARGIN, repr=False)
     """The margin as it was asked for, before it was put in the units of any task."""
+    final_points: int | None = None
+    """How many last points make a final value. None for those of the last tenth."""
+    rank_test: RankTest | None = None
+    """For Welch's test on several tasks: the test across them, with its p corrected likewise."""
 
     @property
     def passed(self) -> bool:
@@ -144,6 +150,7 @@ class Comparison:
                 "last_env_step": row.env_steps[1],
                 "seeds_needed": row.seeds_needed,
                 "p_value": row.p_value,
+                "uncorrected_p_value": row.uncorrected_p_value,
             }
             for row in self.rows
         ]
@@ -197,6 +204,7 @@ class Comparison:
             "seeds_needed": self.seeds_needed,
             "rows": self.records(),
             "aggregate": {name: value._asdict() for name, value in aggregate.items()} or None,
+            "rank_test": self.rank_test._asdict() if self.rank_test else None,
             "notes": self.notes,
             "advice": self.advice,
         }

@@ -1,7 +1,8 @@
 """Learning curves as functions of environment steps.
 
 A curve is the straight lines between its finite points, level before the first and after the
-last. Every figure is an integral of that function, so none depends on how often a run logged.
+last. Its area is an integral of that function. Its final value is a mean of logged points alone,
+because a line from an earlier point would lower it the more, the less often a run logged.
 """
 
 from collections.abc import Sequence
@@ -11,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from rlharness_core.records.histories import Curve
 
-FINAL_SHARE = 0.1
-"""The final return is the mean over this last share of the environment steps."""
+SAME_LENGTH_SHARE = 0.95
+"""Runs that cover this much of one another's steps count as equally long."""
 OVERFLOW = 1e60
 """Larger values count as infinite: MLflow stores that as the largest float, and powers overflow."""
 
@@ -45,15 +46,36 @@ def area_under_curve(
     return mean_between(curve, first_env_step, _end(curve, last_env_step))
 
 
-def final_return(curve: Curve, last_env_step: float | None = None) -> float:
-    """The mean over the last tenth of the way to `last_env_step`, by default the curve's end."""
+def final_return(
+    curve: Curve, last_env_step: float | None = None, points: int | None = None
+) -> float:
+    """The mean of the points at steps s with 0.9 T ≤ s ≤ T, or the last point if there is none.
+
+    T is `last_env_step`, by default the curve's end. With `points`, it is the mean of that many
+    last points instead. NaN for a curve with no finite point.
+    """
+    curve = finite_part(curve)
+    if not curve.values.size:
+        return float("nan")
     last = _end(curve, last_env_step)
-    return mean_between(curve, (1 - FINAL_SHARE) * last, last)
+    values = curve.values[(10 * curve.env_steps >= 9 * last) & (curve.env_steps <= last)]
+    if points or not values.size:
+        values = points_until(curve, last).values[-(points or 1) :]
+    # Averaging the distance from the first value keeps a level curve exactly level.
+    return float(values[0] + np.mean(values - values[0]))
 
 
-def last_value(curve: Curve) -> float:
-    """The last finite point. For `eval_return` that is the evaluation of the final policy."""
-    return float(finite_part(curve).values[-1])
+def points_until(curve: Curve, last_env_step: float) -> Curve:
+    """The points up to that step, and at least one. A curve that is about as long stays whole.
+
+    Rollouts seldom divide a budget evenly, so a final evaluation often lies just beyond it.
+    """
+    if SAME_LENGTH_SHARE * curve.env_steps[-1] <= last_env_step:
+        return curve
+    nearest = curve.env_steps[np.abs(curve.env_steps - last_env_step).argmin()]
+    end = nearest if SAME_LENGTH_SHARE * nearest <= last_env_step else last_env_step
+    kept = curve.env_steps <= max(end, curve.env_steps[0])
+    return Curve(curve.env_steps[kept], curve.values[kept])
 
 
 def align(curves: Sequence[Curve], env_steps: ArrayLike) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,9 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.bounds import Sample, lower_bound, upper_bound, welch_test
 from rlharness_core.stats.comparison import Criterion, Test
-from rlharness_core.stats.looks import MIN_SEEDS
+from rlharness_core.stats.looks import ALPHA, MIN_SEEDS
 from rlharness_core.stats.margins import Margin
+from rlharness_core.stats.stratified import RankTest, van_elteren
 
 Scores = NDArray[np.float64]
 
@@ -66,6 +67,8 @@ class Decision:
     candidate: Scores
     seeds_needed: int | None
     p_value: float | None = None
+    feared: Scores | None = None
+    """For Welch's test: the candidate's scores, had its runs that ended early collapsed."""
 
 
 def parse_test(test: str | None) -> Test:
@@ -123,7 +126,32 @@ def decide_by_welch(
         holds = welch_test(Sample.of(old), Sample.of(feared), alpha)[0] < alpha
         verdict = "better" if holds else verdict
     low, high = difference - half_width, difference + half_width
-    return Decision(verdict, difference, low, high, old, new, None, p_value)
+    return Decision(verdict, difference, low, high, old, new, None, p_value, feared)
+
+
+def decide_across_tasks(tasks: Sequence[Decision], alpha: float) -> tuple[Verdict, RankTest]:
+    """One verdict from Welch's tests of the tasks and a rank test across them, which is at α.
+
+        regressed   the candidate ranks significantly lower, or some task is significantly worse
+        better      neither, and it ranks significantly higher, or some task is significantly better
+
+    A gain on a single task must show in that task's ranks too, which takes four seeds a side. With
+    three, Welch's test finds one wherever seeds either solve a task or fail, and happen to split.
+    """
+
+    def ranks_higher(some: Sequence[Decision], level: float) -> bool:
+        found = van_elteren((task.base, task.feared) for task in some if task.feared is not None)
+        return found.z > 0 and found.p_value < level
+
+    tested = [task for task in tasks if min(task.base.size, task.candidate.size) > 1]
+    across = van_elteren((task.base, task.candidate) for task in tested)
+    is_significant = across.p_value < alpha
+    if any(task.verdict == "regressed" for task in tasks) or (is_significant and across.z < 0):
+        return "regressed", across
+    gains = [task for task in tasks if task.verdict == "better" and ranks_higher([task], ALPHA)]
+    if gains or (is_significant and ranks_higher(tested, alpha)):
+        return "better", across
+    return "inconclusive", across
 
 
 def decide(

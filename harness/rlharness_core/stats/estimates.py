@@ -37,17 +37,22 @@ def interquartile_mean(scores: ArrayLike) -> float:
     return float(middle_means(np.asarray(scores, dtype=np.float64).reshape(1, -1))[0])
 
 
-def interquartile_mean_interval(scores_by_env: Sequence[ArrayLike]) -> Estimate:
+def interquartile_mean_interval(
+    scores_by_env: Sequence[ArrayLike], confidence: float = CONFIDENCE
+) -> Estimate:
     """The interquartile mean of all scores, with a percentile bootstrap within each task."""
-    return bootstrap_estimates(scores_by_env, lambda rows: middle_means(rows)[:, None])[0]
+    return bootstrap_estimates(
+        scores_by_env, lambda rows: middle_means(rows)[:, None], confidence=confidence
+    )[0]
 
 
 def bootstrap_estimates(
     scores_by_env: Sequence[ArrayLike],
     statistics: Callable[[NDArray[np.float64]], NDArray[np.float64]],
     resamples: int | None = None,
+    confidence: float = CONFIDENCE,
 ) -> list[Estimate]:
-    """Statistics with 95% percentile intervals, from drawing each task's seeds with replacement.
+    """Statistics with percentile intervals, from drawing each task's seeds with replacement.
 
     `statistics` maps rows of scores, task after task, to a row of figures for each. The resampling
     is seeded, and does not depend on the order of the seeds.
@@ -63,11 +68,14 @@ def bootstrap_estimates(
         count = min(at_once, resamples - done)
         drawn = [generator.choice(stratum, (count, stratum.size)) for stratum in strata]
         figures.append(statistics(np.hstack(drawn)))
-    return list(map(percentile_estimate, values, np.concatenate(figures).T))
+    columns = zip(values, np.concatenate(figures).T, strict=True)
+    return [percentile_estimate(value, resampled, confidence) for value, resampled in columns]
 
 
-def percentile_estimate(value: float, resampled: NDArray[np.float64]) -> Estimate:
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+def percentile_estimate(
+    value: float, resampled: NDArray[np.float64], confidence: float = CONFIDENCE
+) -> Estimate:
+    low, high = np.quantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2])
     return Estimate(float(value), float(low), float(high))
 
 

@@ -10,8 +10,6 @@ from rlharness_core.records.histories import RunGroup, RunHistory
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rlharness_core.stats.across_tasks import TaskScores
-
 
 def frame(records: list[dict[str, Any]]) -> "pd.DataFrame":
     import pandas as pd
@@ -23,7 +21,7 @@ def runs_frame(groups: Sequence[RunGroup]) -> "pd.DataFrame":
     records = []
     for group in groups:
         for run in group.runs:
-            own = {**_identity(group.name, run), "status": run.status, "run_id": run.run_id}
+            own = {**run_identity(group.name, run), "status": run.status, "run_id": run.run_id}
             records.append(
                 own | {key: value for key, value in run.config.items() if key not in own}
             )
@@ -33,7 +31,7 @@ def runs_frame(groups: Sequence[RunGroup]) -> "pd.DataFrame":
 def curves_frame(groups: Sequence[RunGroup], metric: str | None = None) -> "pd.DataFrame":
     """Every point of one metric, or of all."""
     logged = [
-        ({**_identity(group.name, run), "metric": name}, curve)
+        ({**run_identity(group.name, run), "metric": name}, curve)
         for group in groups
         for run in group.runs
         for name, curve in run.curves.items()
@@ -47,27 +45,5 @@ def curves_frame(groups: Sequence[RunGroup], metric: str | None = None) -> "pd.D
     )
 
 
-def score_records(
-    variants: Sequence[str], tasks: Sequence["TaskScores"], metric: str
-) -> list[dict[str, Any]]:
-    """One flat record for each run and criterion."""
-    return [
-        {
-            **_identity(variant, run),
-            "env": task.env,
-            "metric": metric,
-            "criterion": criterion,
-            "env_steps": task.env_steps[1],
-            "score": float(score),
-            "collapsed": collapsed,
-        }
-        for task in tasks
-        for variant, own in zip(variants, task.groups, strict=True)
-        if own
-        for criterion, scores in own.by_criterion.items()
-        for run, score, collapsed in zip(own.runs, scores, own.collapsed, strict=True)
-    ]
-
-
-def _identity(variant: str, run: RunHistory) -> dict[str, Any]:
+def run_identity(variant: str, run: RunHistory) -> dict[str, Any]:
     return {"variant": variant, "env": run.env, "seed": run.seed, "run": run.label}

@@ -16,10 +16,13 @@ from rlharness_core.stats.comparison import (
     SideSummary,
     Test,
 )
+from rlharness_core.stats.curves import SAME_LENGTH_SHARE
 from rlharness_core.stats.decision import (
+    Decision,
     Scale,
     Scores,
     decide,
+    decide_across_tasks,
     decide_by_welch,
     measure_scale,
     overall,
@@ -29,11 +32,10 @@ from rlharness_core.stats.estimates import (
     mean_interval,
     probability_of_improvement,
 )
-from rlharness_core.stats.looks import ALPHA, MIN_SEEDS, look_alpha
+from rlharness_core.stats.looks import ALPHA, MIN_SEEDS, look_alpha, welch_divisors
 from rlharness_core.stats.margins import Margin, parse_margin
 from rlharness_core.stats.metrics import choose_metric, is_lower_better, spelled_as
 from rlharness_core.stats.scoring import (
-    SAME_LENGTH_SHARE,
     EnvScores,
     Remarks,
     counted_runs,
@@ -44,7 +46,8 @@ from rlharness_core.stats.scoring import (
     score_env,
     shared_range,
 )
-from rlharness_core.stats.text import describe, tally
+from rlharness_core.stats.stratified import RankTest
+from rlharness_core.stats.text import describe, describe_rank_test, tally
 
 WELCH_ASSUMPTION = (
     "Welch's test assumes that the mean over seeds is nearly normal, so it can miss a rare "
@@ -70,6 +73,7 @@ class _Rules:
     test: Test
     ranges: Mapping[str | None, tuple[int, int]]
     """For each task, the steps that all groups share."""
+    final_points: int | None
 
     @property
     def sign(self) -> int:
@@ -90,6 +94,7 @@ def compare_groups(
     lower_is_better: bool | None = None,
     max_seeds: int | None = None,
     test: Test = "no-worse",
+    final_points: int | None = None,
 ) -> tuple[Comparison, ...]:
     """Judge each candidate against the base, at an error rate of 5% over all of them.
 
@@ -105,7 +110,9 @@ def compare_groups(
         lower_is_better = is_lower_better(metric)
     base, *others = groups = [spelled_as(group, metric) for group in (base, *candidates)]
     ranges = {env: shared_range(on_env, metric) for env, on_env in runs_by_env(groups).items()}
-    rules = _Rules(metric, lower_is_better, parsed_margin, len(others), max_seeds, test, ranges)
+    rules = _Rules(
+        metric, lower_is_better, parsed_margin, len(others), max_seeds, test, ranges, final_points
+    )
     return tuple(_compare(base, candidate, rules) for candidate in others)
 
 
@@ -128,16 +135,19 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         for env, scale in zip(envs, scales, strict=True)
         for criterion in (env.criteria[:1] if rules.test == "welch" else env.criteria)
     ]
-    rows = tuple(_row(*test, rules, len(tests)) for test in tests)
-    verdicts = [row.verdict for row in rows]
-    if rules.test == "welch":
-        # Any one task can show a difference, and a loss on one outweighs gains on the others.
-        verdicts = [verdict for verdict in verdicts if verdict != "inconclusive"] or verdicts
-    verdict = overall(verdicts)
-    deciding = _deciding_row([row for row in rows if row.verdict == verdict], rules.sign)
-    reason = describe(deciding, rules.metric)
-    reason += tally(rows)
+    decisions = [_decide(*test, rules, len(tests)) for test in tests]
+    rows = tuple(
+        _row(*test, found, rules, len(tests)) for test, found in zip(tests, decisions, strict=True)
+    )
+    verdict, rank_test = overall(row.verdict for row in rows), None
+    if rules.test == "welch" and len(rows) > 1:
+        _, divisor = welch_divisors(len(rows), rules.candidates)
+        verdict, rank_test = decide_across_tasks(decisions, ALPHA / divisor)
+        rank_test = rank_test._replace(p_value=min(1.0, divisor * rank_test.p_value))
+    deciding = _deciding_row(rows, verdict, rules.sign)
+    reason = _reason(verdict, deciding, rank_test, rules.metric) + tally(rows)
     needed, advice = None, ""
+    p_values = [test.p_value for test in (*rows, rank_test) if test]
     no_margin = _rows_without_margin(rows, envs, scales, rules)
     if remarks.blockers and verdict != "regressed":
         verdict, reason = "inconclusive", f"{remarks.blockers[0]}; {reason}"
@@ -151,6 +161,10 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         )
     elif verdict == "inconclusive" and rules.test == "welch":
         advice = "No difference is significant, which does not show that there is none."
+        if any(row.verdict == "better" for row in rows):
+            advice = "A gain on one task counts only if its seeds also rank higher; add seeds."
+        elif any(p is not None and p < ALPHA for p in p_values):
+            advice = "The gain does not hold if the runs that ended early would have collapsed."
     elif verdict == "inconclusive":
         needed, advice = _what_it_would_take(rows, rules)
     if rules.test == "welch":
@@ -174,7 +188,22 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         has_margin=not no_margin,
         test=rules.test,
         accepted_loss=rules.margin,
+        final_points=rules.final_points,
+        rank_test=rank_test,
     )
+
+
+def _reason(
+    verdict: Verdict, deciding: ComparisonRow, rank_test: RankTest | None, metric: str
+) -> str:
+    """The test that gave the verdict comes first."""
+    if rank_test is None:
+        return describe(deciding, metric)
+    across = describe_rank_test(rank_test, metric)
+    is_across = rank_test.p_value < ALPHA and (rank_test.z > 0) == (verdict == "better")
+    if verdict == "inconclusive" or is_across:
+        return across
+    return f"{describe(deciding, metric)}; {across}"
 
 
 def _score(
@@ -188,20 +217,34 @@ def _score(
     shared = rules.ranges.get(env, own)
     slack = (1 - SAME_LENGTH_SHARE) * own[1]
     is_close = rules.max_seeds is None and np.abs(np.subtract(own, shared)).max() <= slack
-    pair = score_env(env, base, candidate, rules.metric, rules.sign, shared if is_close else own)
+    env_steps = shared if is_close else own
+    pair = score_env(env, base, candidate, rules.metric, rules.sign, env_steps, rules.final_points)
     remark_on_lengths(pair, base, candidate, rules.metric, remarks)
     return pair
 
 
-def _row(
+def _decide(
     env: EnvScores, criterion: Criterion, scale: Scale, rules: _Rules, row_count: int
-) -> ComparisonRow:
-    alpha = rules.alpha(len(env.candidate_labels))
+) -> Decision:
     if rules.test == "welch":
-        found = decide_by_welch(env.base, env.candidate, scale, alpha / row_count)
+        divisor, _ = welch_divisors(row_count, rules.candidates)
+        return decide_by_welch(env.base, env.candidate, scale, ALPHA / divisor)
+    alpha = rules.alpha(len(env.candidate_labels))
+    return decide(env.base, env.candidate, criterion, scale, alpha, row_count, rules.alpha)
+
+
+def _row(
+    env: EnvScores,
+    criterion: Criterion,
+    scale: Scale,
+    found: Decision,
+    rules: _Rules,
+    row_count: int,
+) -> ComparisonRow:
+    p_value = None
+    if found.p_value is not None:
         scale = replace(scale, margin=0.0)
-    else:
-        found = decide(env.base, env.candidate, criterion, scale, alpha, row_count, rules.alpha)
+        p_value = min(1.0, found.p_value * welch_divisors(row_count, rules.candidates)[0])
     low, high = sorted((rules.sign * found.low, rules.sign * found.high))
     confidence = 1 - ALPHA / (row_count * rules.candidates)
 
@@ -228,17 +271,23 @@ def _row(
         summary(env.candidate_labels, found.candidate, env.candidate.by_criterion[criterion]),
         env.env_steps,
         found.seeds_needed,
+        p_value,
         found.p_value,
     )
 
 
-def _deciding_row(rows: list[ComparisonRow], sign: int) -> ComparisonRow:
-    """Of rows with one verdict, a final value before an area, then the clearest or the worst."""
+def _deciding_row(rows: Sequence[ComparisonRow], verdict: Verdict, sign: int) -> ComparisonRow:
+    """Of rows with the verdict, a final value before an area, then the clearest or the worst.
+
+    A verdict across tasks may be no row's own. The clearest row that leans its way stands for it.
+    """
+    lean = {"better": sign, "regressed": -sign}.get(verdict, 0)
+    own = [row for row in rows if row.verdict == verdict]
     return min(
-        rows,
+        own or [row for row in rows if lean * row.difference > 0] or rows,
         key=lambda row: (
             row.criterion == "area",
-            row.p_value or 0,
+            row.uncorrected_p_value or 0,
             sign * row.difference / (row.margin or 1),
         ),
     )

@@ -28,3 +28,12 @@ def look_alpha(seeds: int, max_seeds: int) -> float:
     if early and seeds <= early[-1]:
         return ALPHA * _EARLY_SHARE
     return ALPHA * (1 - _EARLY_SHARE * len(early)) / (len(looks) - len(early))
+
+
+def welch_divisors(tasks: int, candidates: int) -> tuple[int, int]:
+    """What α is divided by, for Welch's test of one task and for the test across the tasks.
+
+    With several tasks, the test across them has one half, and they share the other.
+    """
+    halves = 2 if tasks > 1 else 1
+    return halves * candidates * tasks, halves * candidates

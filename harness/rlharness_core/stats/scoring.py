@@ -14,14 +14,25 @@ from rlharness_core.records.histories import (
     RunGroup,
     RunHistory,
 )
-from rlharness_core.records.metric_names import FINAL_SCORES, STEP_AXIS
+from rlharness_core.records.metric_names import (
+    ENV_STEP_AXIS,
+    FINAL_SCORES,
+    OPTIMIZER_STEPS,
+    TRAINING_STEPS,
+    axis_of,
+)
 from rlharness_core.records.text import count, listed
 from rlharness_core.stats.comparison import Criterion
-from rlharness_core.stats.curves import area_under_curve, final_return, finite_part, has_diverged
+from rlharness_core.stats.curves import (
+    SAME_LENGTH_SHARE,
+    area_under_curve,
+    final_return,
+    finite_part,
+    has_diverged,
+    points_until,
+)
 from rlharness_core.stats.decision import SideScores
 
-SAME_LENGTH_SHARE = 0.95
-"""Runs that cover this much of one another's steps count as equally long."""
 SHORT_SHARE = 0.75
 """A run that covers less of the range than this has an unknown end."""
 LEAST_SHARE = 1 / 3
@@ -93,19 +104,19 @@ def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHist
 def require_one_axis(base: RunGroup, candidate: RunGroup, remarks: Remarks) -> None:
     """Refuse curves whose steps count different things."""
     axes = {
-        run.config.get(STEP_AXIS): f"{run.label} of {group.name}"
+        axis_of([run]): f"{run.label} of {group.name}"
         for group in (candidate, base)
         for run in group.runs
         if run.curves
     }
-    if len(axes) > 1:
-        counted = " and ".join(f"{run} counts {axis or 'env steps'}" for axis, run in axes.items())
+    counted = " and ".join(f"{run} counts {axis}" for axis, run in axes.items())
+    # A column that is only named `step` may be any of these, so they cannot be told to differ.
+    if len(axes) > 1 and axes.keys() - {ENV_STEP_AXIS, OPTIMIZER_STEPS, TRAINING_STEPS}:
         raise UsageError(f"the curves cannot be aligned: {counted}; add a column `env_steps`")
-    remarks.notes.extend(
-        f"the steps count {axis}, not env steps"
-        for axis in axes
-        if axis not in (None, FINAL_SCORES)
-    )
+    if len(axes) > 1:
+        remarks.notes.append(f"the steps are taken to be alike, though it seems that {counted}")
+    elif others := axes.keys() - {ENV_STEP_AXIS, FINAL_SCORES}:
+        remarks.notes.append(f"the steps count {others.pop()}, not env steps")
 
 
 def runs_by_env(groups: Sequence[RunGroup]) -> dict[str | None, tuple[RunGroup, ...]]:
@@ -164,13 +175,15 @@ def remark_on_lengths(
             f"the curves of {base.name!r} and {candidate.name!r}{where} share no environment "
             f"steps: one ends at {last:,} and the other begins at {first:,}; log the same range"
         )
+    for group in (base, candidate):
+        _require_points_near(pair.env_steps[1], group, metric, where)
     if min(lasts) < SAME_LENGTH_SHARE * max(lasts):
         is_held = pair.env_steps[1] > last
         treatment = "the shorter keeps its last level" if is_held else "the rest is not compared"
         too_little = lasts[1] < LEAST_SHARE * lasts[0]
         (remarks.blockers if too_little else remarks.notes).append(
-            f"{base.name} ran for {lasts[0]:,} env steps{where} and {candidate.name} for "
-            f"{lasts[1]:,}; {treatment}"
+            f"{base.name} ran for {lasts[0]:,} {axis_of(base.runs)}{where} and {candidate.name} "
+            f"for {lasts[1]:,}; {treatment}"
         )
     if np.isnan(pair.candidate.by_criterion["final"]).all():
         remarks.blockers.append(f"every run of {candidate.name}{where} collapsed")
@@ -178,6 +191,18 @@ def remark_on_lengths(
         remarks.notes.append(
             f"{count(early, 'run')} of {candidate.name}{where} ended early; "
             "a pass has to hold even if the rest would have been a collapse"
+        )
+
+
+def _require_points_near(last: int, group: RunGroup, metric: str, where: str) -> None:
+    """Refuse to score a longer side by points from long before the shorter side's end."""
+    curves = list(filter(None, (sound_curve(run, metric) for run in group.runs)))
+    scored_at = [points_until(c, last).env_steps[-1] for c in curves if c.env_steps[-1] > last]
+    early = [step for step in scored_at if step < SHORT_SHARE * last]
+    if 2 * len(early) > len(curves):
+        raise UsageError(
+            f"{group.name!r} logged no {metric}{where} between steps {max(early):,} and {last:,}, "
+            "where the other side ends; log more often, or compare runs of one length"
         )
 
 
@@ -195,6 +220,7 @@ def score_env(
     metric: str,
     sign: int,
     env_steps: tuple[int, int],
+    final_points: int | None = None,
 ) -> EnvScores:
     """Score both sides from the first to the last of `env_steps`."""
     old, new = ([sound_curve(run, metric) for run in side.runs] for side in (base, candidate))
@@ -205,11 +231,11 @@ def score_env(
 
     def per_criterion(curves: Sequence[Curve | None]) -> dict[Criterion, np.ndarray]:
         scores: dict[Criterion, list[float]] = {
-            "final": [final_return(held_curve(c, last), last) if c else np.nan for c in curves]
+            "final": [final_return(c, last, final_points) if c else np.nan for c in curves]
         }
         if first < last:
             scores["area"] = [
-                area_under_curve(held_curve(c, last), last, first) if c else np.nan for c in curves
+                area_under_curve(_held_curve(c, last), last, first) if c else np.nan for c in curves
             ]
         return {criterion: sign * np.array(values) for criterion, values in scores.items()}
 
@@ -246,7 +272,7 @@ def _opening(run: RunHistory, curve: Curve | None, metric: str) -> Curve | None:
     return curve
 
 
-def held_curve(curve: Curve, last_env_step: int) -> Curve:
+def _held_curve(curve: Curve, last_env_step: int) -> Curve:
     """A curve that ends well within the range goes on at its final mean, not its last point."""
     if curve.env_steps[-1] >= SAME_LENGTH_SHARE * last_env_step:
         return curve

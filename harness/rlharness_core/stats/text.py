@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.metric_names import axis_of
 from rlharness_core.records.text import (
     count,
     estimate_text,
@@ -17,6 +18,8 @@ from rlharness_core.stats.across_tasks import AcrossTasks
 from rlharness_core.stats.aggregates import AGGREGATE_NAMES
 from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, ComparisonRow
 from rlharness_core.stats.decision import WORST_FIRST, overall
+from rlharness_core.stats.looks import ALPHA
+from rlharness_core.stats.stratified import RankTest
 from rlharness_core.stats.variants import seed_count_rows
 
 _MOST_TASK_TABLES = 3
@@ -36,6 +39,19 @@ def describe(row: ComparisonRow, metric: str) -> str:
     return (
         f"{what}{where} differs by {number(row.difference, signed=True)} "
         f"({interval_text(*row.interval, signed=True)}; {rule}; {seeds})"
+    )
+
+
+def describe_rank_test(found: RankTest, metric: str) -> str:
+    """For example `across 13 tasks its seeds rank better by final score (...)`."""
+    if not found.tasks:
+        return "no task has two seeds a side"
+    rank = "better" if found.z > 0 else "worse" if found.z < 0 else "alike"
+    if found.z and found.p_value >= ALPHA:
+        rank = f"{rank}, but not significantly,"
+    return (
+        f"across {count(found.tasks, 'task')} its seeds rank {rank} by final {metric} "
+        f"(van Elteren's z = {number(found.z, signed=True)}; p = {number(found.p_value)})"
     )
 
 
@@ -118,7 +134,9 @@ def _table(comparison: Comparison, rows: list[ComparisonRow]) -> list[str]:
     first, last = rows[0].env_steps
     direction = ", lower is better" if comparison.lower_is_better else ""
     where = f"{rows[0].env}, " if rows[0].env else ""
-    title = f"{where}{comparison.metric}{direction}, env steps {first:,} to {last:,}"
+    axis = axis_of(comparison.base.runs)
+    steps = f", {axis} {first:,} to {last:,}" if last else ""
+    title = f"{where}{comparison.metric}{direction}{steps}"
     names = [
         "",
         *(

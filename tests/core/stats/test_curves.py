@@ -17,8 +17,10 @@ def test_area_and_final_value_worked_by_hand():
     assert area_under_curve(ramp) == pytest.approx(20)
     assert area_under_curve(ramp, 60, 20) == pytest.approx(20)
     assert area_under_curve(ramp, 200) == pytest.approx((2000 + 100 * 20) / 200)
-    assert final_return(ramp) == pytest.approx(22.5)
-    assert final_return(ramp, 60) == pytest.approx(37)
+    assert (final_return(ramp), final_return(ramp, 60)) == (20, 40)
+    noisy = curve([0, 89, 90, 95, 100], [0, 1000, 1, 2, 6])
+    assert final_return(noisy) == 3
+    assert [final_return(noisy, points=n) for n in (1, 2, 9)] == [6, 4, 1009 / 5]
 
 
 def test_the_logging_rate_changes_nothing():
@@ -26,7 +28,25 @@ def test_the_logging_rate_changes_nothing():
     for env_steps in ([0, 1000], dense_at_first):
         line = curve(env_steps, env_steps)
         assert area_under_curve(line) == pytest.approx(500)
-        assert final_return(line) == pytest.approx(950)
+    for every in (1, 10, 50, 100):
+        assert final_return(curve(*[range(0, 1001, every)] * 2)) == 950
+    for evaluations in (2, 5, 21):
+        env_steps = np.linspace(0, 1000, evaluations)
+        assert final_return(curve(env_steps, 480.9 * (env_steps > 850))) == 480.9
+
+
+@pytest.mark.parametrize(
+    ("env_steps", "expected"),
+    [
+        ([0, 500, 800], 800),
+        ([0, 1024], 1024),  # The last rollout passed the budget.
+        ([0, 800, 1600, 2400], 800),
+        ([0, 510, 1020, 1530], 1020),
+    ],
+)
+def test_without_a_point_in_the_last_tenth_the_last_one_counts(env_steps, expected):
+    line = curve(env_steps, env_steps)
+    assert final_return(line, 1000) == final_return(line, 1000, points=1) == expected
 
 
 def test_one_point_and_none():

@@ -357,3 +357,57 @@ def test_the_base_has_one_score_against_candidates_of_nearly_one_length():
     first, second = compare_groups(sides[0], sides[1:3])
     assert first.rows[0].base.scores == second.rows[0].base.scores
     assert compare_groups(sides[0], [sides[1], sides[3]])[0].rows[0].env_steps == (0, 990)
+
+
+def on_tasks(scores, tasks):
+    return [one for task in tasks for one in finals(np.add(scores, task), env=f"task{task}")]
+
+
+def test_a_sweep_of_many_tasks_is_a_verdict_though_no_task_is_significant():
+    low, high = on_tasks([300.0, 550, 700], range(13)), on_tasks([720.0, 850, 990], range(13))
+    found = judge(low, high, test="welch")
+    assert {row.verdict for row in found.rows} == {"inconclusive"}
+    assert (found.verdict, found.rank_test.tasks) == ("better", 13)
+    assert "across 13 tasks its seeds rank better" in found.summary
+    assert judge(high, low, test="welch").verdict == "regressed"
+    assert judge(low, high, test="welch", lower_is_better=True).verdict == "regressed"
+    assert judge(low, low, test="welch").rank_test.p_value == 1
+
+
+def test_a_sweep_does_not_outweigh_a_clear_loss_on_one_task():
+    base = on_tasks([300.0, 550, 700], range(12)) + on_tasks([500.0, 501, 502], [12])
+    candidate = on_tasks([720.0, 850, 990], range(12)) + on_tasks([0.0, 1, 2], [12])
+    found = judge(base, candidate, test="welch")
+    assert (found.verdict, found.deciding.env) == ("regressed", "task12")
+    assert found.rank_test.z > 5
+
+
+def test_three_seeds_that_split_on_one_task_are_no_gain():
+    same = on_tasks([150.0, 450, 451], range(12))
+    base, candidate = (same + on_tasks([top, top + 1, top + 2], [12]) for top in (150.0, 450.0))
+    assert judge(base, candidate, test="welch").verdict == "inconclusive"
+
+
+def test_a_sweep_must_hold_if_runs_that_ended_early_had_collapsed():
+    base = [one for task in "ABCDEF" for one in runs(3, env=task)]
+    candidate = [
+        run(511 + 99 * index, env=task, last=last)
+        for task in "ABCDEF"
+        for index, last in enumerate((1000, 1000, 400))
+    ]
+    found = judge(base, candidate, test="welch")
+    assert (found.verdict, found.rank_test.p_value < 0.05) == ("inconclusive", True)
+
+
+def test_each_p_is_below_alpha_just_where_its_interval_misses_zero():
+    base = on_tasks(np.arange(5.0), range(20))
+    candidate = [one for task in range(20) for one in on_tasks(np.arange(5.0) + task / 2, [task])]
+    rows = judge(base, candidate, test="welch").rows
+    assert [row.p_value < 0.05 for row in rows] == [row.interval[0] > 0 for row in rows]
+    assert any(row.uncorrected_p_value < 0.05 < row.p_value for row in rows)
+    assert any(row.p_value < 0.05 for row in rows)
+
+
+def test_a_longer_side_is_not_scored_by_a_point_from_long_before():
+    with pytest.raises(UsageError, match="logged no episode_return between steps 0 and 1,000"):
+        judge(runs(5, last=3000, every=3000), runs(5))
