@@ -57,11 +57,15 @@ def solved_or_not(generator: Generator, seeds: int) -> NDArray[np.float64]:
     return generator.integers(0, 2, (len(CELLS), seeds)).astype(float)
 
 
-def one_gambler(generator: Generator, seeds: int) -> NDArray[np.float64]:
-    """Equal means, but the first cell scores higher on nine seeds in ten and 0 on the tenth."""
-    scores = generator.normal(450, 15, (len(CELLS), seeds))
-    scores[0] *= (generator.random(seeds) > 0.1) / 0.9
-    return scores
+def one_gambler(rate: float) -> Draw:
+    """Equal means, but the first cell scores 0 on a share of the seeds and higher on the rest."""
+
+    def draw(generator: Generator, seeds: int) -> NDArray[np.float64]:
+        scores = generator.normal(450, 15, (len(CELLS), seeds))
+        scores[0] *= (generator.random(seeds) > rate) / (1 - rate)
+        return scores
+
+    return draw
 
 
 def one_better(deviations: float) -> Draw:
@@ -82,7 +86,10 @@ EQUALLY_GOOD: dict[str, Draw] = {
     "solved or not": solved_or_not,
 }
 UNEQUAL: dict[str, Draw] = {
-    "equal means, one setting collapses on one seed in ten": one_gambler,
+    **{
+        f"equal means, one setting collapses on 1 seed in {n}": one_gambler(1 / n)
+        for n in (5, 10, 20, 50)
+    },
     "one setting better by 1 standard deviation": one_better(1),
     "one setting better by 2 standard deviations": one_better(2),
 }
@@ -180,11 +187,11 @@ def main() -> None:
         print(f"{whole_studies(arguments.whole)} of {arguments.whole} studies named a winner")
         return
     studies = arguments.studies
-    print("| scores | 3 fresh seeds | 16 | 32 | 16, three tasks | best cell, by its own seeds |")
+    print("| scores | 32 fresh seeds | 32, three tasks | 16 | 3 | best cell, by its own seeds |")
     print("|---|---|---|---|---|---|")
     for name, draw in {**EQUALLY_GOOD, **UNEQUAL}.items():
-        rates = [winner_rate(draw, studies, 8, fresh) for fresh in (3, 16, 32)]
-        rates.append(winner_rate(draw, studies, 8, 16, THREE_TASKS))
+        designs = ((32, None), (32, THREE_TASKS), (16, None), (3, None))
+        rates = [winner_rate(draw, studies, 8, fresh, tasks) for fresh, tasks in designs]
         rates.append(naive_rate(draw, studies, 8))
         print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
 

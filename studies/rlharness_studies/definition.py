@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from rlharness_core.execution.command import fill
@@ -60,6 +60,13 @@ class Study:
     tasks: tuple[str, ...] = ()
     """Empty unless there are several."""
     python: str | None = None
+    held_out_seeds_given: bool = True
+
+    def as_begun(self, stored: Mapping[str, Any] | None) -> "Study":
+        """With the fresh seeds of its stored identity, unless the user has named some."""
+        if self.held_out_seeds_given or not stored:
+            return self
+        return replace(self, held_out_seeds=tuple(stored["definition"]["held_out_seeds"]))
 
     def jobs(self, params: Mapping[str, Any]) -> dict[str, Job]:
         """What trains one setting, for each task. The only task has the name `""`."""

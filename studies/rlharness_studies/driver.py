@@ -27,7 +27,7 @@ from rlharness_studies.preparing import prepare, with_coupled_default
 from rlharness_studies.scoring import GRADIENT_STEPS, SECONDS, Measured
 from rlharness_studies.search import Search
 from rlharness_studies.space import Range
-from rlharness_studies.statistics import noise_share
+from rlharness_studies.statistics import SEEDS_TO_SEE_A_COLLAPSE, noise_share
 from rlharness_studies.tasks import common_scale, with_totals
 
 
@@ -49,7 +49,8 @@ def run_study(
         if out:
             out.mkdir(parents=True, exist_ok=True)
         with open_study(url, study, partial(_changed_code, prepared)) as stored:
-            store = open_store()
+            store, study = open_store(), study.as_begun(stored.get("rlharness"))
+            prepared = replace(prepared, study=study)
             prepared = with_coupled_default(prepared) if stored.version == 1 else prepared
             stored.put(
                 "start", stored.get("start") or {"id": uuid.uuid4().hex, "code": prepared.code}
@@ -173,6 +174,12 @@ def _warnings(
         yield "every run has the same score, so it cannot tell settings apart"
     elif scored and all(len(set(scores)) == 1 for scores in scored):
         yield "no setting's score depends on the seed; check that the trainer uses it"
+    seeds = len(study.held_out_seeds)
+    if seeds < SEEDS_TO_SEE_A_COLLAPSE and any(entry.verdict == "better" for entry in held_out):
+        yield (
+            f"{seeds} fresh seeds can miss a collapse of one seed in ten; to rule that out, "
+            f"hold out {SEEDS_TO_SEE_A_COLLAPSE} under a new --name"
+        )
     if study.objective.with_compute and compute_unit == SECONDS:
         yield "compute is in seconds, which vary from run to run; log gradient_steps to count it"
 

@@ -9,7 +9,7 @@ from rlharness_core.stats.estimates import mean_interval
 from rlharness_studies.batches import Launcher, first_done
 from rlharness_studies.definition import Prepared
 from rlharness_studies.optuna_study import StoredStudy
-from rlharness_studies.scoring import Measured
+from rlharness_studies.scoring import SCORE_VERSION, Measured
 
 DEFAULT_STAGE = "held-out-default"
 
@@ -29,6 +29,8 @@ def run_held_out(
     results = {stage: Measured(**saved) for stage in stages if (saved := stored.get(stage))}
     if retry_failed:
         results = {stage: found for stage, found in results.items() if found.by_task}
+    if len(results) < len(stages):  # What is compared has to be scored by one rule.
+        results = {s: found for s, found in results.items() if found.score_version == SCORE_VERSION}
     runs_left = (len(stages) - len(results)) * len(seeds) * prepared.study.runs_per_seed
     with Progress("held out", runs_left, "runs") as progress:
         running = {

@@ -18,13 +18,12 @@ from rlharness_core.records.metric_names import ENVS, TASKS
 from rlharness_core.stats.metrics import is_lower_better
 from rlharness_studies.definition import Objective, Sampler, Study
 from rlharness_studies.space import grid, parse_dimension, space_size
-from rlharness_studies.statistics import MIN_HELD_OUT_SEEDS
+from rlharness_studies.statistics import MIN_HELD_OUT_SEEDS, SEEDS_TO_SEE_A_COLLAPSE
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_SEEDS = "0-7"
 MAX_NAME_LENGTH = 200
 """Shorter than a group's name, which starts with it."""
-MIN_DEFAULT_HELD_OUT_SEEDS = 8
 MIN_SEEDS_TO_PRUNE = 3
 
 
@@ -104,6 +103,7 @@ def load_study(
         space=space,
         seeds=seeds,
         held_out_seeds=_held_out_seeds(file.held_out_seeds, seeds),
+        held_out_seeds_given=file.held_out_seeds is not None,
         experiment=experiment and replace(experiment, seeds=seeds),
         command=command,
         settings=experiment.settings if experiment else plain("settings", shared),
@@ -153,8 +153,6 @@ def _read(table: dict[str, Any]) -> _File:
     for key in own & set(table["space"] if isinstance(table["space"], Mapping) else ()):
         if key != "env" and not isinstance(table["space"][key], list | Mapping):
             raise UsageError(f"{key} is the study's own key; move it above [space]")
-    if isinstance(table.get("sampler"), str):
-        table["sampler"] = table["sampler"].lower()
     file: _File = build_dataclass(_File, table)
     return file
 
@@ -208,7 +206,8 @@ def _flat(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _objective(file: _File) -> Objective:
-    words = [file.objective] if isinstance(file.objective, str) else file.objective
+    written = [file.objective] if isinstance(file.objective, str) else file.objective
+    words = [word.strip().lower() for word in written]
     scores = [word for word in words if word != "compute"]
     if scores not in (["return"], ["final"], ["auc"]):
         raise UsageError(
@@ -227,7 +226,7 @@ def _objective(file: _File) -> Objective:
 def _held_out_seeds(written: str | Iterable[int] | None, seeds: Sequence[int]) -> tuple[int, ...]:
     if written is None:
         # Far from the search's seeds, because many trainers give environment i the seed s + i.
-        count = max(2 * len(seeds), MIN_DEFAULT_HELD_OUT_SEEDS)
+        count = max(2 * len(seeds), SEEDS_TO_SEE_A_COLLAPSE)
         first = 1000
         while any(first - 100 <= seed < first + count + 100 for seed in seeds):
             first += 1000
@@ -236,12 +235,12 @@ def _held_out_seeds(written: str | Iterable[int] | None, seeds: Sequence[int]) -
     if both := sorted(set(held_out) & set(seeds)):
         raise UsageError(
             f"held-out seeds must be fresh, but the search uses {format_seeds(both)}; "
-            "list others, such as 1000-1015"
+            "list others, such as 1000-1031"
         )
     if len(held_out) < MIN_HELD_OUT_SEEDS:
         raise UsageError(
             f"a winner takes at least {MIN_HELD_OUT_SEEDS} held-out seeds; "
-            "list them, not their number, as in 1000-1015"
+            "list them, not their number, as in 1000-1031"
         )
     return held_out
 

@@ -168,7 +168,7 @@ def open_study(
             stored = StoredStudy(storage, study, own_name)
             if changed and stored.get("rlharness") is None:
                 note(f"{listed(changed, 3)} changed, so the study starts anew as {own_name!r}")
-            stored.claim(study.identity(), study.secrets())
+            stored.claim(study.as_begun(stored.get("rlharness")).identity(), study.secrets())
             if not (changed := changed_code(stored)):
                 break
         yield stored

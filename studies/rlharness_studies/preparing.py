@@ -10,6 +10,7 @@ from typing import Any
 from rlharness_core.execution.command import placeholders
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.searching import config_keys, first_refused
+from rlharness_core.experiments.values import unquoted
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS, setting_text
@@ -17,7 +18,7 @@ from rlharness_core.running.command_loading import load_command
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner
 from rlharness_studies.definition import Prepared, Study
-from rlharness_studies.space import Choices, Range, corners, grid
+from rlharness_studies.space import Choices, Range, Space, corners, grid, parse_dimension
 
 _NOT_REPRODUCIBLE = "this trainer does not repeat itself, so neither will the study"
 
@@ -62,16 +63,18 @@ def _prepare_experiment(study: Study, experiment: Experiment, runner: Runner) ->
         if key == "env":
             raise UsageError(f"space: {written} is the task, which cannot win; call it env")
         space[key] = _typed(key, dimension, number_types.get(key))
+    settings = inspection.resolved.settings
+    default = {key: _entry(settings, key) for key in space}
+    space = _with_real_ranges(space, default)
     cells = list(grid(space) if study.sampler == "grid" else corners(space))
     if refused := on_a_worker(first_refused, experiment, cells):
         raise UsageError(f"space: {refused[1]} (at {setting_text(refused[0])})")
 
     for line in inspection.resolved.notes:
         note(f"note: {line}")
-    settings = inspection.resolved.settings
     prepared = Prepared(
         replace(study, space=space, experiment=experiment, settings=named),
-        {key: _entry(settings, key) for key in space},
+        default,
         default_overrides={},
         code={name: file.digest for name, file in inspection.sources.items()},
         epochs=_epochs(settings),
@@ -100,6 +103,7 @@ def _prepare_command(study: Study, *, local: bool) -> Prepared:
     if local and not study.python and "{" not in program and not shutil.which(program):
         raise UsageError(f"cannot find the program {program!r}; give its path, or put it on PATH")
     default = {key: values[key] for key in study.space}
+    study = replace(study, space=_with_real_ranges(study.space, default))
     return Prepared(study, default, default, _script_digests(study.command), _epochs(values))
 
 
@@ -115,12 +119,25 @@ def _epochs(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _typed(key: str, dimension: Choices | Range, kind: type | None) -> Choices | Range:
     """A range takes its kind from the config: `gamma` from 0 to 1 is more than two values."""
-    if isinstance(dimension, Choices) or kind is None:
+    if kind is None:
         return dimension
+    if isinstance(dimension, Choices):
+        return parse_dimension(key, [unquoted(value) for value in dimension.values])
     ends = (dimension.low, dimension.high, dimension.step)
     if kind is int and any(number and number % 1 for number in ends):
         raise UsageError(f"space: {key} is a whole number, so give its range in whole numbers")
     return Range(kind(ends[0]), kind(ends[1]), ends[2] and kind(ends[2]), dimension.log)
+
+
+def _with_real_ranges(space: Space, default: Mapping[str, Any]) -> dict[str, Choices | Range]:
+    """A range is real if its key's default is, as for a command, which declares no types."""
+    is_real = {key: isinstance(unquoted(value), float) for key, value in default.items()}
+    return {
+        key: _typed(key, dimension, float)
+        if is_real[key] and isinstance(dimension, Range)
+        else dimension
+        for key, dimension in space.items()
+    }
 
 
 def _entry(settings: Any, dotted_key: str) -> Any:

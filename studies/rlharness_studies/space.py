@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from rlharness_core.experiments.values import unquoted
 from rlharness_core.records.errors import UsageError
 
 MAX_GRID_CELLS = 10_000
@@ -109,7 +110,7 @@ def _parse_range(key: str, written: Mapping[str, Any]) -> Range:
     if not {"low", "high"} <= set(written) <= {"low", "high", "step", "log"}:
         given = ", ".join(map(str, written)) or "no keys"
         raise refuse(f"has {given}; it takes low, high, and step or log: {RANGE_EXAMPLE}")
-    numbers = {name: written[name] for name in ("low", "high", "step") if name in written}
+    numbers = {name: unquoted(written[name]) for name in ("low", "high", "step") if name in written}
     for name, number in numbers.items():
         if type(number) not in (int, float) or not math.isfinite(number):
             raise refuse(f"has {name} = {number!r}; give a finite number")

@@ -34,7 +34,7 @@ def test_toml_and_yaml_give_the_same_study(tmp_path):
 
 @pytest.mark.parametrize(
     ("seeds", "held_out"),
-    [("0-7", range(1000, 1016)), ("4", range(1000, 1008)), ("1,990,2005", range(3000, 3008))],
+    [("0-19", range(1000, 1040)), ("4", range(1000, 1032)), ("1,990,2005", range(3000, 3032))],
 )
 def test_fresh_seeds_keep_away_from_the_searchs(seeds, held_out):
     assert load(seeds=seeds).held_out_seeds == tuple(held_out)
@@ -136,3 +136,10 @@ def test_the_pendulum_preset_is_the_same_grid_as_cartpoles():
 def test_an_unknown_preset_gets_the_nearest():
     with pytest.raises(UsageError, match="did you mean epochs-cartpole"):
         load_study("epoch-cartpole")
+
+
+def test_an_objective_in_capitals_and_quoted_numbers_are_understood():
+    typed = load(objective=["AUC", "Compute"], trials="5", space={"r": {"low": "0", "high": "1e2"}})
+    assert typed == load(
+        objective=["auc", "compute"], trials=5, space={"r": {"low": 0, "high": 1e2}}
+    )

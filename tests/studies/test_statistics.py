@@ -20,6 +20,15 @@ def test_difference_is_scipys_paired_interval_at_the_corrected_level():
     assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
+def test_a_collapse_that_was_seen_lengthens_its_side_of_the_interval():
+    # With the imagined one, 2 of 33 seeds collapse: Clopper and Pearson's bound for 1 of 32.
+    gains = np.array([-400.0] + [50.0] * 31)
+    rate = stats.binomtest(1, 32).proportion_ci(0.95).high
+    assert stats.ttest_1samp(gains, 0).pvalue < 0.05
+    assert difference(gains, np.zeros(32)).low == pytest.approx(50 - 450 * rate)
+    assert difference(np.zeros(32), gains).high == pytest.approx(450 * rate - 50)
+
+
 def test_rounding_is_no_difference():
     assert difference([0.1 + 0.2] * 5, [0.3] * 5) == Estimate(0, 0, 0)
 

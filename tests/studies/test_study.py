@@ -21,6 +21,7 @@ from rlharness_core.tracking.store import open_store
 from rlharness_studies.database import database_url
 from rlharness_studies.loading import load_study
 from rlharness_studies.optuna_study import open_study
+from rlharness_studies.preparing import prepare
 from tests.support import RLHARNESS, edit
 
 TOY = {"trainer": "toy:Toy", "eval_episodes": 0, "checkpoint_every_seconds": 0}
@@ -386,3 +387,24 @@ def test_the_cartpole_preset_at_a_small_budget():
     per_epoch = result.trials[0].compute / 2
     assert [t.compute for t in result.trials] == [per_epoch * sum(c) for c in cells(result.trials)]
     assert result.error is None
+
+
+def test_a_commands_range_is_real_if_its_default_is():
+    space = {"rate": {"low": 0, "high": 1}, "epochs": {"low": 1, "high": 8}}
+    command = [sys.executable, "train.py", "{seed}", "{rate}", "{epochs}"]
+    table = {"command": command, "space": space, "settings": {"rate": 0.95, "epochs": 4}}
+    found = prepare(load_study(table), None, local=True).study.space
+    assert (found["rate"].size, found["epochs"].size) == (np.inf, 8)
+
+
+def test_a_stored_study_keeps_its_fresh_seeds_and_scores_them_by_one_rule():
+    table = {**SMALL, "name": "begun", "space": EPOCHS}
+    first = rlharness.study(table, jobs=1)
+    with open_study(database_url(None), load_study(table)) as stored:
+        older = {**stored.get("held-out-default"), "scores": [-9.0, -8.0, -7.0]}
+        del older["score_version"]
+        stored.put("held-out-default", older)
+    again = rlharness.study({**table, "held_out_seeds": None}, jobs=1)
+    assert (again.held_out_seeds, again.held_out[0].scores) == ((50, 51, 52), (-9, -8, -7))
+    extended = rlharness.study({**table, "finalists": 3}, jobs=1)
+    assert extended.held_out[0].scores == first.held_out[0].scores

@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_seeds(parser)
     parser.add_argument(
-        "--held-out-seeds", metavar="SEEDS", help="default: twice as many as --seeds, from 1000"
+        "--held-out-seeds", metavar="SEEDS", help="default: 32 from 1000, or twice --seeds if more"
     )
     add_settings(parser)
     parser.add_argument("--trials", type=int, metavar="N", help="for the TPE and random samplers")
