@@ -64,9 +64,10 @@ class Study:
 
     def as_begun(self, stored: Mapping[str, Any] | None) -> "Study":
         """With the fresh seeds of its stored identity, unless the user has named some."""
-        if self.held_out_seeds_given or not stored:
+        seeds = (stored or {}).get("definition", {}).get("held_out_seeds")
+        if self.held_out_seeds_given or not seeds:
             return self
-        return replace(self, held_out_seeds=tuple(stored["definition"]["held_out_seeds"]))
+        return replace(self, held_out_seeds=tuple(seeds))
 
     def jobs(self, params: Mapping[str, Any]) -> dict[str, Job]:
         """What trains one setting, for each task. The only task has the name `""`."""

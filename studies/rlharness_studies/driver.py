@@ -92,11 +92,17 @@ def _changed_code(prepared: Prepared, stored: StoredStudy) -> list[str]:
 def _plan(study: Study, stored: Sequence[Trial]) -> str:
     done = sum(trial.state != "running" for trial in stored)
     exhausted = " (every setting in the space)" if study.trials < (study.most_trials or 0) else ""
+    caveat = ""
+    if len(study.held_out_seeds) < SEEDS_TO_SEE_A_COLLAPSE:
+        caveat = (
+            f"\nnote: under {SEEDS_TO_SEE_A_COLLAPSE} fresh seeds can miss that a winner collapses "
+            "on one seed in ten"
+        )
     tasks = f" over {listed(study.tasks)}" if study.tasks else ""
     return (
         f"{study.name}: {count(study.trials, f'{study.sampler} trial')}{exhausted}{tasks} on seeds "
         f"{format_seeds(study.seeds)}, then the best and the default on "
-        f"{format_seeds(study.held_out_seeds)}{f'; {done} already done' if done else ''}"
+        f"{format_seeds(study.held_out_seeds)}{f'; {done} already done' if done else ''}{caveat}"
     )
 
 
@@ -174,12 +180,6 @@ def _warnings(
         yield "every run has the same score, so it cannot tell settings apart"
     elif scored and all(len(set(scores)) == 1 for scores in scored):
         yield "no setting's score depends on the seed; check that the trainer uses it"
-    seeds = len(study.held_out_seeds)
-    if seeds < SEEDS_TO_SEE_A_COLLAPSE and any(entry.verdict == "better" for entry in held_out):
-        yield (
-            f"{seeds} fresh seeds can miss a collapse of one seed in ten; to rule that out, "
-            f"hold out {SEEDS_TO_SEE_A_COLLAPSE} under a new --name"
-        )
     if study.objective.with_compute and compute_unit == SECONDS:
         yield "compute is in seconds, which vary from run to run; log gradient_steps to count it"
 

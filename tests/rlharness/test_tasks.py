@@ -100,9 +100,9 @@ def test_the_default_scale_and_the_sample_efficiency():
     across = rlharness.compare("logs", base_variant="sac").across_tasks
     assert sum(across.references, ()) == pytest.approx((0, 2400, 0, 12))
     scaled = rlharness.compare("logs", base_variant="sac", reference=REFERENCE).across_tasks
-    # At a tenth of the run, the final value is the mean from step 9 to 10 of a line up to step 50.
+    # The logs have points at steps 0, 50 and 100, and nothing is made up between them.
     values = [each.value for each in scaled.sample_efficiency[0]]
-    assert [values[0], values[1], values[-1]] == pytest.approx([0, 0.5 * 9.5 / 50, 0.5])
+    assert values == pytest.approx([0] * 5 + [0.5] * 6)
 
 
 def test_a_task_without_returns_is_scored_by_its_success_rate():

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.text import count
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.comparison import (
     Aggregate,
@@ -172,6 +173,8 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
     elif verdict == "inconclusive" and rules.max_seeds is None:
         advice += " To ask only whether the means differ, as a paper does, use `--test welch`."
     opening = _OPENINGS[verdict].format(base=base.name, candidate=candidate.name)
+    if _is_by_single_tasks(verdict, rank_test):
+        opening += f" on {count(sum(row.verdict == verdict for row in rows), 'task')}"
     return Comparison(
         verdict,
         f"{opening}: {reason}",
@@ -193,6 +196,13 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
     )
 
 
+def _is_by_single_tasks(verdict: Verdict, rank_test: RankTest | None) -> bool:
+    """Whether a verdict on several tasks rests on some of them, and not on the test across all."""
+    if rank_test is None or verdict == "inconclusive":
+        return False
+    return rank_test.p_value >= ALPHA or (rank_test.z > 0) != (verdict == "better")
+
+
 def _reason(
     verdict: Verdict, deciding: ComparisonRow, rank_test: RankTest | None, metric: str
 ) -> str:
@@ -200,10 +210,8 @@ def _reason(
     if rank_test is None:
         return describe(deciding, metric)
     across = describe_rank_test(rank_test, metric)
-    is_across = rank_test.p_value < ALPHA and (rank_test.z > 0) == (verdict == "better")
-    if verdict == "inconclusive" or is_across:
-        return across
-    return f"{describe(deciding, metric)}; {across}"
+    by_tasks = _is_by_single_tasks(verdict, rank_test)
+    return f"{describe(deciding, metric)}; {across}" if by_tasks else across
 
 
 def _score(
