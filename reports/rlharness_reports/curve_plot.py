@@ -9,10 +9,10 @@ from matplotlib.lines import Line2D
 
 from rlharness_core.records.text import count
 from rlharness_reports import plots
+from rlharness_reports.labels import in_words, named
 from rlharness_reports.page import Figure
-from rlharness_reports.series import Series
+from rlharness_reports.series import Series, how_drawn
 
-HOW_TO_READ = "Thin: single seeds. Thick: their mean, with its 95% band."
 _OUTLIER_FACTOR = 20
 
 
@@ -23,6 +23,7 @@ def curve_figure(
     *,
     headline: bool = False,
     compared_until: int | None = None,
+    legend_heading: str = "",
 ) -> Figure:
     """The `headline` figure of a report is taller, and says how to read it."""
     series = series[: len(plots.COLOURS)]
@@ -30,7 +31,7 @@ def curve_figure(
 
     def draw(axes: Axes) -> None:
         entries = [
-            (_draw_group(axes, one, index), _legend_name(one, index))
+            (_draw_group(axes, one, index), _legend_name(one, index, not legend_heading))
             for index, one in enumerate(series)
         ]
         if any(any(one.broke) for one in series):
@@ -40,15 +41,18 @@ def curve_figure(
             rule = axes.axvline(compared_until, color=plots.GREY, linestyle=":")
             entries.append((rule, "judged up to here"))
         padding = 0.05 * (high - low or abs(high) or 1)
-        axes.set(xlabel="environment steps", ylim=(low - padding, high + padding))
+        axes.set_ylim(low - padding, high + padding)
+        axes.set_xlabel(plots.label(in_words(series[0].axis, capital=True)))
+        if env and headline:
+            axes.set_ylabel(plots.label(in_words(metric, capital=True), 32))
         if series[0].env_steps.size == 1:
             axes.set_xlim(0, 1.1 * series[0].env_steps[0] + 1)
         plots.count_ticks(axes.xaxis)
         plots.value_ticks(axes.yaxis)
-        plots.title(axes, f"{metric} in {env}" if env else metric)
-        plots.legend(axes, entries)
+        plots.title(axes, _title(env, metric, headline))
+        plots.legend(axes, entries, legend_heading)
 
-    notes = [HOW_TO_READ] if headline else []
+    notes = [f"Thin: single seeds. Thick: their {how_drawn()}"] if headline else []
     if any(any(one.broke) for one in series):
         notes.append("The mean is of the runs that were still going.")
     if clipped:
@@ -56,7 +60,7 @@ def curve_figure(
     sides = ", ".join(f"{one.name} ({count(len(one.runs), 'run')})" for one in series)
     return plots.figure(
         f"{'curves' if headline else metric} {env or ''}",
-        f"{metric} over environment steps{f' in {env}' if env else ''}: {sides}",
+        f"{metric} over {in_words(series[0].axis)}{f' in {env}' if env else ''}: {sides}",
         draw,
         caption=" ".join(notes),
         height_inches=(3.5 if headline else 2.8) + 0.2 * max(0, len(series) - 2),
@@ -64,7 +68,17 @@ def curve_figure(
     )
 
 
-def _legend_name(series: Series, index: int) -> str:
+def _title(env: str | None, metric: str, headline: bool) -> str:
+    """A headline figure has its metric on the axis, so the task alone is its title."""
+    words = in_words(metric, capital=True)
+    if not env:
+        return words
+    return named(env) if headline else f"{words} in {named(env)}"
+
+
+def _legend_name(series: Series, index: int, with_count: bool) -> str:
+    if not with_count:
+        return plots.group_label(series.name, index)
     return f"{plots.group_label(series.name, index, 30)} ({count(len(series.runs), 'run')})"
 
 

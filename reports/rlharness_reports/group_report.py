@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, RunGroup, RunHistory
+from rlharness_core.records.metric_names import FINAL_SCORES, axis_of
 from rlharness_core.records.text import count, estimate_text, interval_text, number
 from rlharness_core.stats.across_tasks import (
     AcrossTasks,
@@ -52,13 +53,14 @@ def group_page(
     command: str = "",
     lower_is_better: bool | None = None,
     references: References | None = None,
+    final_points: int | None = None,
 ) -> Page:
     """`metric` leads the page: by default the return, or else the first one that was logged."""
     group, metric = _with_lead_metric(group, metric)
     groups = split_variants([group])
     names = [one.name for one in groups]
     lower = bool(is_lower_better(metric)) if lower_is_better is None else lower_is_better
-    tasks = score_tasks(groups, metric, lower)
+    tasks = score_tasks(groups, metric, lower, final_points=final_points)
     across = across_tasks(names, tasks, metric, lower, references)
     by_env = panels(groups, metric)
     series = {panel.env: series_of(panel, metric) for panel in by_env}
@@ -153,6 +155,7 @@ def _runs(groups: Sequence[RunGroup], tasks: Sequence[TaskScores], metric: str) 
         for run, score in zip(own.runs, values, strict=True)
     }
     records: list[dict[str, Cell]] = []
+    axis = axis_of(run for group in groups for run in group.runs)
     for run in (run for group in groups for run in group.runs):
         status = _status(run, metric)
         badge = Badge(status, "fail" if broke(run, metric) else "unsure")
@@ -163,7 +166,7 @@ def _runs(groups: Sequence[RunGroup], tasks: Sequence[TaskScores], metric: str) 
                 "Task": run.env if len(tasks) > 1 else None,
                 "Seed": None if run.seed is None else str(run.seed),
                 "Status": status if status == "finished" else badge,
-                "Env steps": _env_steps(run),
+                axis.capitalize(): None if axis == FINAL_SCORES else _env_steps(run),
                 "Final value": scores.get((id(run.curves), "final")),
                 "Area": scores.get((id(run.curves), "area")),
                 "Run id": Mono(run.run_id) if run.run_id else None,

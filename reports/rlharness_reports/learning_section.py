@@ -6,7 +6,14 @@ from dataclasses import replace
 from rlharness_core.records.text import count, estimate_text, interval_text, number
 from rlharness_core.records.verdicts import PASSING
 from rlharness_core.stats.across_tasks import AcrossTasks, TaskScores, score_tasks
-from rlharness_core.stats.comparison import CRITERION_NAMES, Comparison, Criterion, SideSummary
+from rlharness_core.stats.comparison import (
+    CRITERION_NAMES,
+    Comparison,
+    ComparisonRow,
+    Criterion,
+    SideSummary,
+)
+from rlharness_core.stats.finals import final_words
 from rlharness_reports import tasks_section
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.metrics_section import metrics_section
@@ -34,17 +41,15 @@ from rlharness_reports.wording import prose, sentence
 MOST_DRAWN_ENVS = 4
 _MOST_NOTES = 6
 _FIRST_DRAWN = ("regressed", "inconclusive", "better", "no-worse")
-_HOW_TO_READ = (
-    "Differences are the candidate's mean minus the base's. The final value is the mean over the "
-    "last tenth of the steps, and the area is the mean over all of them. An interval's ends are "
-    "the one-sided bounds that decide the verdict, and allow for a collapse that no seed has shown "
-    "yet. The probability of improvement is that a seed of the candidate beats one of the base."
-)
-_HOW_TO_READ_WELCH = (
-    "Differences are the candidate's mean final value minus the base's, where the final value is "
-    "the mean over the last tenth of the steps. The intervals are Welch's, widened so that all of "
-    "them hold together at 95%. Each p is two-sided, and is not corrected for the other tests."
-)
+_HOW_TO_READ = {
+    "no-worse": "Differences are the candidate's mean minus the base's. The final value is "
+    "{final}, and the area is the mean over all steps. An interval's ends are the one-sided bounds "
+    "that decide the verdict, and allow for a collapse that no seed has shown yet. The probability "
+    "of improvement is that a seed of the candidate beats one of the base.",
+    "welch": "Differences are the candidate's mean final value minus the base's, where the final "
+    "value is {final}. The intervals and each two-sided p are Welch's. Both are corrected for the "
+    "other tests, so p is below 0.05 just where the interval does not hold 0.",
+}
 
 
 def badge(verdict: str) -> Badge:
@@ -83,7 +88,9 @@ def learning_section(
 
     curves = {panel.env: series_of(panel, first.metric) for panel in shown}
     if tasks is None:
-        tasks = score_tasks(groups, first.metric, first.lower_is_better, first.accepted_loss)
+        tasks = score_tasks(
+            groups, first.metric, first.lower_is_better, first.accepted_loss, first.final_points
+        )
     blocks += tasks_section.found_section(groups)
     if across:
         blocks += tasks_section.across_tasks_section(across)
@@ -112,7 +119,7 @@ def learning_section(
         )
         blocks.append(Text(text, quiet=True))
     table = _difference_table(judged, len(comparisons) > 1)
-    how_to_read = _HOW_TO_READ_WELCH if first.test == "welch" else _HOW_TO_READ
+    how_to_read = _how_to_read(first)
     blocks += [folded_if_long(f"All {len(judged)} tests", table), Text(how_to_read, quiet=True)]
     blocks += _scores(first, by_env, drawn)
     blocks += () if across else _aggregates(comparisons)
@@ -128,10 +135,14 @@ def differences_table(comparisons: Sequence[Comparison]) -> PaperTable:
     records = [record for comparison in comparisons for record in comparison.records()]
     return PaperTable(
         "differences",
-        _HOW_TO_READ_WELCH if comparisons[0].test == "welch" else _HOW_TO_READ,
+        _how_to_read(comparisons[0]),
         _difference_table(judged, len(comparisons) > 1),
         Table(list(records[0]), [list(record.values()) for record in records]),
     )
+
+
+def _how_to_read(comparison: Comparison) -> str:
+    return _HOW_TO_READ[comparison.test].format(final=final_words(comparison.final_points))
 
 
 def _most_telling(shown: list[Panel], by_env: dict[str | None, list[Judged]]) -> list[str | None]:
@@ -147,7 +158,7 @@ def _most_telling(shown: list[Panel], by_env: dict[str | None, list[Judged]]) ->
 
 def _subject(env: str | None, several_envs: bool, name: str | None, what: str) -> Inline:
     """The first cell of a row: only what tells it from the other rows."""
-    where = (f"{env or 'unnamed'}, ",) if several_envs else ()
+    where = (env or "unnamed", ", ") if several_envs else ()
     return (*where, *(() if name is None else (Mono(name), ", ")), what)
 
 
@@ -165,13 +176,19 @@ def _difference_table(judged: Sequence[Judged], several_candidates: bool) -> Tab
             number(row.difference, signed=True),
             interval_text(*row.interval, signed=True),
             number(row.margin if row.p_value is None else row.p_value),
-            estimate_text(row.probability_of_improvement),
+            _improvement_text(row),
         ]
         for _, name, row in judged
     ]
     rule = "Margin" if judged[0].row.p_value is None else "p"
     columns = ["Test", "Verdict", "Difference", "Interval", rule, "P(improvement)"]
     return Table(columns, rows)
+
+
+def _improvement_text(row: ComparisonRow) -> str:
+    """Beside a p stands no interval but its own."""
+    found = row.probability_of_improvement
+    return estimate_text(found) if row.p_value is None else number(found.value)
 
 
 def _sides(
@@ -240,6 +257,9 @@ def _aggregates(comparisons: Sequence[Comparison]) -> Iterator[Block]:
 def _numbers(comparison: Comparison) -> Iterator[Number]:
     base, candidate, metric = comparison.base.name, comparison.candidate.name, comparison.metric
     yield Number("verdict", candidate, metric=metric, verdict=comparison.verdict)
+    if found := comparison.rank_test:
+        across = Number("", candidate, metric=metric, criterion="final")
+        yield from (across.of("rank_z", found.z), across.of("rank_p", found.p_value))
     for row in comparison.rows:
         test = Number("", candidate, row.env, metric, row.criterion, env_steps=row.env_steps[1])
         yield test.of("difference", row.difference, *row.interval)._replace(verdict=row.verdict)

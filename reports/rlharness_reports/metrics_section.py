@@ -11,6 +11,7 @@ from rlharness_core.records.text import count, estimate_text, listed, number
 from rlharness_core.stats.across_tasks import TaskScores
 from rlharness_core.stats.curves import final_return
 from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.stats.finals import final_words
 from rlharness_core.stats.metrics import shared_metrics
 from rlharness_reports.curve_plot import curve_figure
 from rlharness_reports.numbers import Number
@@ -35,7 +36,7 @@ Finals = dict[str, list[Final]]
 """For each metric, one entry for each group."""
 
 
-def _finals(panel: Panel, metric: str) -> list[Final]:
+def _finals(panel: Panel, metric: str, points: int | None) -> list[Final]:
     """Each group's final value, at the last environment step that every group reached."""
     sound = [
         [r.curves[metric] for r in group.runs if has_values(r, metric) and not broke(r, metric)]
@@ -44,7 +45,7 @@ def _finals(panel: Panel, metric: str) -> list[Final]:
     ends = [np.median([curve.env_steps[-1] for curve in curves]) for curves in sound if curves]
     return [
         Final(
-            mean_interval([final_return(c, min(ends)) for c in curves]) if curves else None,
+            mean_interval([final_return(c, min(ends), points) for c in curves]) if curves else None,
             len(group.runs) - len(curves),
         )
         for group, curves in zip(panel.groups, sound, strict=True)
@@ -65,6 +66,7 @@ def metrics_section(
 ) -> tuple[list[Block], list[Number]]:
     """The metric that leads the page has the scores of `tasks` here too, and is not drawn again."""
     scored = {task.env: task.groups for task in tasks}
+    points = tasks[0].final_points if tasks else None
     blocks: list[Block] = []
     numbers: list[Number] = []
     room, is_any_left_out = MOST_FIGURES if len(panels) <= _MOST_UNFOLDED_TASKS else 0, False
@@ -74,7 +76,9 @@ def metrics_section(
         lead = [
             Final(mean_interval(own.final) if own else None, 0) for own in scored.get(panel.env, ())
         ]
-        finals = {m: lead if lead and m not in others else _finals(panel, m) for m in metrics}
+        finals = {
+            m: lead if lead and m not in others else _finals(panel, m, points) for m in metrics
+        }
         is_any_left_out |= any(final.left_out for row in finals.values() for final in row)
         if len(panels) > 1:
             blocks.append(Heading(panel.env or "Unnamed task", 3))
@@ -90,7 +94,7 @@ def metrics_section(
             blocks.append(Text((f"Not drawn: {rest}. ", Mono("--metric"), " draws any."), True))
         blocks += _unshared(panel, finals)
     alone = len(panels[0].groups) == 1
-    note = "Final values: the mean over the last tenth of the steps, with its 95% interval."
+    note = f"Final values, with 95% intervals. A run's is {final_words(points)}."
     if not alone:
         note += " They are described here, not tested."
     if is_any_left_out:

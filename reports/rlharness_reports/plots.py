@@ -22,6 +22,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
 from rlharness_core.records.text import number, printable
+from rlharness_reports import figure_options
+from rlharness_reports.figure_options import FigureOptions
+from rlharness_reports.labels import named
 from rlharness_reports.page import Figure
 
 # Okabe and Ito's palette, which readers with any common colour blindness tell apart.
@@ -34,6 +37,7 @@ INK, GREY = "#1C2330", "#566070"
 WIDTH_INCHES = 4.8
 COLUMN_WIDTH_INCHES = 3.25
 """One column of a two-column paper."""
+_PAPER_SCALE = COLUMN_WIDTH_INCHES / WIDTH_INCHES
 _FONT_POINTS = 10.5
 _CSS_PIXELS_PER_INCH = 100
 _DOTS_PER_INCH = 160
@@ -76,21 +80,32 @@ def figure(
     for_paper: bool = False,
 ) -> Figure:
     """Call `draw` on fresh axes. Neither pyplot nor the user's Matplotlib settings take part."""
-    with _drawn(draw, height_inches, 1.0) as canvas:
+    options, size = figure_options.current(), (WIDTH_INCHES, height_inches)
+    if for_paper:
+        asked_height = options.height_inches and options.height_inches / _PAPER_SCALE
+        size = (WIDTH_INCHES * paper_columns(), asked_height or height_inches)
+    with _drawn(draw, size, 1.0) as canvas:
         canvas.draw()
     picture = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
     png = io.BytesIO()
     # A palette makes the file a third of the size.
     picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "PNG")
-    width, height = (round(side * _CSS_PIXELS_PER_INCH) for side in (WIDTH_INCHES, height_inches))
-    vector = partial(_vector, draw, height_inches) if for_paper else None
+    width, height = (round(side * _CSS_PIXELS_PER_INCH) for side in size)
+    vector = partial(_vector, draw, size, options) if for_paper else None
     return Figure(name, description, png.getvalue(), width, height, caption, vector)
 
 
-def _vector(draw: Callable[[Axes], None], height_inches: float, suffix: str) -> bytes:
-    """The figure at a column's width. It carries no date, so the same data give the same file."""
+def paper_columns() -> float:
+    """How wide a figure for a paper is, in columns. Its text has one size at any width."""
+    return (figure_options.current().width_inches or COLUMN_WIDTH_INCHES) / COLUMN_WIDTH_INCHES
+
+
+def _vector(
+    draw: Callable[[Axes], None], size: tuple[float, float], options: FigureOptions, suffix: str
+) -> bytes:
+    """The figure at a paper's size. It carries no date, so the same data give the same file."""
     output = io.BytesIO()
-    with _drawn(draw, height_inches, COLUMN_WIDTH_INCHES / WIDTH_INCHES) as canvas:
+    with figure_options.using(options), _drawn(draw, size, _PAPER_SCALE) as canvas:
         metadata = {"CreationDate" if suffix == "pdf" else "Date": None}
         canvas.figure.savefig(output, format=suffix, metadata=metadata)
     return output.getvalue()
@@ -98,15 +113,15 @@ def _vector(draw: Callable[[Axes], None], height_inches: float, suffix: str) -> 
 
 @contextlib.contextmanager
 def _drawn(
-    draw: Callable[[Axes], None], height_inches: float, scale: float
+    draw: Callable[[Axes], None], size: tuple[float, float], scale: float
 ) -> Iterator[FigureCanvasAgg]:
     """A drawn figure, with its text and lines scaled as its size is."""
     sizes = {"font.size": _FONT_POINTS * scale, "axes.linewidth": 0.8 * scale}
     with matplotlib.style.context(["default", _STYLE, sizes]), warnings.catch_warnings():
         # A name in a script that the font lacks still stands in full in the page's text.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        size = (WIDTH_INCHES * scale, height_inches * scale)
-        sheet = matplotlib.figure.Figure(figsize=size, dpi=_DOTS_PER_INCH, layout="constrained")
+        inches = (size[0] * scale, size[1] * scale)
+        sheet = matplotlib.figure.Figure(figsize=inches, dpi=_DOTS_PER_INCH, layout="constrained")
         canvas = FigureCanvasAgg(sheet)
         draw(sheet.add_subplot())
         for line in sheet.findobj(Line2D) if scale != 1 else ():
@@ -139,24 +154,39 @@ def label(text: str, most_characters: int = 42) -> str:
 
 def group_label(name: str, position: int, most_characters: int = 42) -> str:
     """A group's name, or its place in the report if the font lacks its script."""
-    text, font = label(name, most_characters), get_font(findfont(FontProperties()))
+    text, font = label(named(name), most_characters), get_font(findfont(FontProperties()))
     return text if all(font.get_char_index(ord(c)) for c in text) else f"group {position + 1}"
 
 
 def title(axes: Axes, text: str) -> None:
-    axes.set_title(textwrap.fill(label(text, 72), 38))
+    axes.set_title(textwrap.fill(label(text, 76), _characters(axes, 38)))
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], heading: str = "") -> None:
     """A legend below the axes, where it covers no data."""
     # The space keeps Matplotlib from dropping a name that starts with an underscore.
     names = [f" {label(name)}" for _, name in entries]
     widths = [len(name) + _LEGEND_KEY_CHARACTERS for name in names]
-    fitting = max(1, _LEGEND_CHARACTERS // max(widths))
-    columns = len(names) if sum(widths) <= _LEGEND_CHARACTERS else fitting
+    room = _characters(axes, _LEGEND_CHARACTERS)
+    columns = len(names) if sum(widths) <= room else max(1, room // max(widths))
     columns = math.ceil(len(names) / math.ceil(len(names) / columns))  # Rows of equal length.
     handles = [handle for handle, _ in entries]
-    axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, handletextpad=0.2)
+    axes.figure.legend(
+        handles,
+        names,
+        loc="outside lower center",
+        ncols=columns,
+        handletextpad=0.2,
+        title=textwrap.fill(label(heading, 3 * room), room),
+        title_fontsize="small",
+    )
+
+
+def _characters(axes: Axes, at_usual_width: int) -> int:
+    """How many characters fit across this figure."""
+    scale = matplotlib.rcParams["font.size"] / _FONT_POINTS
+    inches = axes.figure.bbox.width / axes.figure.dpi
+    return round(at_usual_width * float(inches / scale) / WIDTH_INCHES)
 
 
 def count_ticks(axis: Axis, most: int = 5) -> None:

@@ -13,6 +13,7 @@ from matplotlib.patches import Patch
 from rlharness_core.records.text import number
 from rlharness_core.stats.comparison import CRITERION_NAMES, ComparisonRow, SideSummary
 from rlharness_reports import plots
+from rlharness_reports.labels import named
 from rlharness_reports.page import Figure
 
 _GOLDEN_RATIO = 0.618034
@@ -30,7 +31,7 @@ def difference_figure(metric: str, lower_is_better: bool, judged: Sequence[Judge
     """One environment's differences. An end that is not bounded is an arrow at the frame."""
     judged = [one for one in judged if one.position < len(plots.COLOURS)] or judged[:2]
     env = judged[0].row.env
-    where = f" in {env}" if env else ""
+    where = f" in {named(env)}" if env else ""
     is_welch = judged[0].row.p_value is not None
     several = len({one.position for one in judged}) > 1
     marks = [x for *_, row in judged for x in (row.difference, *row.interval, row.limit)]
@@ -122,7 +123,7 @@ def seeds_figure(
         axes.set(ylim=(len(sides) - 0.6, -0.65), yticks=[])
         axes.spines["left"].set_visible(False)
         plots.value_ticks(axes.xaxis, most=5)
-        plots.title(axes, f"{what} in {env}" if env else what)
+        plots.title(axes, f"{what} in {named(env)}" if env else what)
         entries: list[tuple[Artist, str]] = [
             (Line2D([], [], color=plots.GREY, marker="o", linestyle="none"), "seed"),
             (Line2D([], [], color=plots.INK, marker="|", markersize=12, linestyle="none"), "mean"),

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup, RunHistory
-from rlharness_core.stats.curves import align, finite_part, has_diverged
-from rlharness_core.stats.estimates import mean_band
+from rlharness_core.records.metric_names import axis_of
+from rlharness_core.stats.curves import align, finite_part, has_diverged, moving_average
+from rlharness_core.stats.estimates import spread_band
 from rlharness_core.stats.scoring import Remarks, counted_runs, runs_by_env
+from rlharness_reports import figure_options
 from rlharness_reports.numbers import Number
 
 GRID_POINTS = 160
@@ -39,6 +41,8 @@ class Series:
     """NaN where fewer than half of the runs have a value."""
     low: Floats
     high: Floats
+    axis: str
+    """What the steps count."""
 
 
 def panels(groups: Sequence[RunGroup], metric: str) -> list[Panel]:
@@ -73,16 +77,29 @@ def series_of(panel: Panel, metric: str) -> list[Series]:
         return []
     grid = np.unique(np.linspace(min(ends), max(ends), GRID_POINTS).round())
     half_step = (grid[-1] - grid[0]) / max(2 * (grid.size - 1), 1)
+    options, axis = figure_options.current(), axis_of(run for runs in drawn for run in runs)
+    if window := options.smooth:
+        width = window.share * grid[-1]
+        curves = [[moving_average(curve, window.points, width) for curve in own] for own in curves]
     series = []
     for group, runs, group_curves in zip(panel.groups, drawn, curves, strict=True):
         aligned = align(group_curves, grid)
         for row, curve in zip(aligned, group_curves, strict=True):
             row[grid + half_step + 0.5 < curve.env_steps[0]] = np.nan
         enough = 2 * np.isfinite(aligned).sum(axis=0) >= len(runs)
-        mean, low, high = (np.where(enough, part, np.nan) for part in mean_band(aligned))
+        mean, low, high = (
+            np.where(enough, part, np.nan) for part in spread_band(aligned, options.band)
+        )
         broken = tuple(broke(run, metric) for run in runs)
-        series.append(Series(group.name, grid, aligned, broken, mean, low, high))
+        series.append(Series(group.name, grid, aligned, broken, mean, low, high, axis))
     return series
+
+
+def how_drawn() -> str:
+    """The caption's words for a mean curve's band and smoothing."""
+    options = figure_options.current()
+    smoothed = f" Each run is a moving average over {options.smooth}." if options.smooth else ""
+    return f"mean, with {figure_options.BANDS[options.band]}.{smoothed}"
 
 
 def curve_numbers(env: str | None, metric: str, series: Sequence[Series]) -> Iterator[Number]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -13,84 +12,73 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
-from rlharness_core.records.estimate import Estimate
 from rlharness_core.records.study_result import (
     ACTOR_EPOCHS,
     CRITIC_EPOCHS,
+    HeldOut,
     StudyResult,
-    Trial,
     value_text,
 )
-from rlharness_core.records.text import number
-from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.records.text import listed, number
 from rlharness_reports import plots
+from rlharness_reports.labels import in_words, named
 from rlharness_reports.page import Figure
+from rlharness_reports.study_cells import Square, axis_values, other_values, squares
 
 _MOST_ROWS_WITH_TEXT = 10
 _MOST_COLUMNS_WITH_TEXT = 8
 _MOST_TICKS = 12
 
 
-@dataclass(frozen=True)
-class Square:
-    """One cell of the heatmap. `state` is that of its most successful trial."""
-
-    row: int
-    column: int
-    state: str
-    score: Estimate | None
-
-
 def heatmap_keys(result: StudyResult) -> tuple[str, str] | None:
     """The keys of the rows and the columns, if the space has two that make a table."""
     if {ACTOR_EPOCHS, CRITIC_EPOCHS} <= set(result.space):
         return ACTOR_EPOCHS, CRITIC_EPOCHS
-    listed = [key for key, values in result.space.items() if isinstance(values, tuple)]
-    listed = [key for key in listed if len(result.space[key]) > 1]
-    return (listed[0], listed[1]) if len(listed) > 1 else None
+    keys = [key for key, own in result.space.items() if isinstance(own, tuple) and len(own) > 1]
+    return (keys[0], keys[1]) if len(keys) > 1 else None
 
 
-def axis_values(result: StudyResult, key: str) -> list[Any]:
-    """The values that were listed for a key, or those that were drawn from its range."""
-    listed = result.space[key]
-    values = list(listed if isinstance(listed, tuple) else {t.params[key] for t in result.trials})
-    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+def heatmap_figures(result: StudyResult, keys: tuple[str, str], task: str = "") -> Iterator[Figure]:
+    """A map at the other settings of the winner, or else of the best trial.
+
+    If the default's are others, and trials ran at those too, it gets a map of its own.
+    """
+    sign = -1 if result.lower_is_better else 1
+    scored = {t.number: t.score.value for t in result.trials if t.score and t.state == "complete"}
+    best = max(
+        (t for t in result.trials if t.number in scored), key=lambda t: sign * scored[t.number]
+    )
+    held = other_values((result.winner or best).params, keys)
+    name, heading = "heatmap", in_words(result.total_name, capital=True)
+    if task:
+        name, heading = f"heatmap {task}", f"{named(task)}: {in_words(result.score_name)}"
+    yield from _figures(result, keys, held, name, heading)
+    tried = [other_values(trial.params, keys) for trial in result.trials]
+    for default in (other_values(entry.params, keys) for entry in result.held_out[:1]):
+        if default != held and default in tried:
+            yield from _figures(result, keys, default, f"{name} default", heading)
 
 
-def squares(result: StudyResult, keys: tuple[str, str]) -> list[Square]:
-    """The cells that were tried. Trials that share one are averaged seed by seed."""
-    rows, columns = (axis_values(result, key) for key in keys)
-    shared: dict[tuple[int, int], list[Trial]] = {}
-    for trial in result.trials:
-        place = rows.index(trial.params[keys[0]]), columns.index(trial.params[keys[1]])
-        shared.setdefault(place, []).append(trial)
-    found = []
-    for place, trials in shared.items():
-        states = {trial.state for trial in trials}
-        state = next((word for word in ("complete", "pruned") if word in states), "failed")
-        scores = [trial.scores for trial in trials if trial.state == state]
-        score = None if state == "failed" else mean_interval(np.mean(scores, axis=0))
-        found.append(Square(*place, state, score))
-    return found
-
-
-def heatmap_figures(
-    result: StudyResult, keys: tuple[str, str], name: str = "heatmap"
+def _figures(
+    result: StudyResult, keys: tuple[str, str], held: dict[str, Any], name: str, heading: str
 ) -> Iterator[Figure]:
     """The means. Where the cells are too small to hold their uncertainty, a second map has it."""
-    cells = squares(result, keys)
+    cells = squares(result, keys, held)
+    if held and len(cells) < 2:
+        return
+    at = listed(f"{in_words(key)} {value_text(value)}" for key, value in held.items())
     rows, columns = (axis_values(result, key) for key in keys)
     with_text = len(rows) <= _MOST_ROWS_WITH_TEXT and len(columns) <= _MOST_COLUMNS_WITH_TEXT
     means, half_widths = np.full((2, len(rows), len(columns)), np.nan)
     for cell in cells:
-        if cell.score and cell.state == "complete":
+        if cell.score and cell.state != "pruned":
             means[cell.row, cell.column] = cell.score.value
             half_widths[cell.row, cell.column] = cell.score.high - cell.score.value
 
     def draw_means(axes: Axes) -> None:
         reverse = "_r" if result.lower_is_better else ""
         image = _draw_map(axes, means, plots.COLOUR_MAP + reverse, keys, rows, columns)
-        plots.title(axes, f"{result.name}: {result.total_name}")
+        plots.title(axes, heading + (f" at {at}" if held else ""))
         for cell in cells if with_text else ():
             red, green, blue, alpha = image.to_rgba(means)[cell.row, cell.column]
             dark = alpha and 0.3 * red + 0.6 * green + 0.1 * blue < 0.5
@@ -102,7 +90,8 @@ def heatmap_figures(
             size = matplotlib.rcParams["font.size"] * min(1, 4.6 / max(len(rows), len(columns)))
             axes.text(cell.column, cell.row, _cell_text(cell), fontsize=size, **style)
         entries = [*_mark_diagonal(axes, keys, rows, columns)]
-        entries += _mark_held_out(axes, result, keys, rows, columns)
+        here = [entry for entry in result.held_out if other_values(entry.params, keys) == held]
+        entries += _mark_held_out(axes, here, result.winner, keys, rows, columns)
         if entries:
             plots.legend(axes, entries)
 
@@ -113,8 +102,10 @@ def heatmap_figures(
     caption = f"Mean over the {len(result.seeds)} search seeds"
     caption += " ± half its 95% interval." if with_text and len(result.seeds) > 1 else "."
     caption += " The best cell is partly luck: only the fresh seeds can confirm it."
-    if len(result.space) > 2:
-        caption += " A cell averages its trials, whatever their other keys; ± is for seeds alone."
+    if held:
+        caption += f" Every cell is at {at}, and only settings with those values are marked."
+    if any(cell.state == "adjusted" for cell in cells):
+        caption += " A cell with ≈ ran at other values, and is adjusted by an additive regression."
     description = f"Heatmap of {result.total_name} by {keys[0]} and {keys[1]}"
     yield plots.figure(
         name, description, draw_means, caption=caption, height_inches=4.4, for_paper=True
@@ -141,7 +132,7 @@ def _draw_map(
     for axis, key, ticks in ((axes.yaxis, keys[0], rows), (axes.xaxis, keys[1], columns)):
         shown = range(0, len(ticks), math.ceil(len(ticks) / _MOST_TICKS))
         axis.set_ticks(shown, [plots.label(value_text(ticks[index]), 16) for index in shown])
-        axis.set_label_text(plots.label(key))
+        axis.set_label_text(plots.label(in_words(key, capital=True)))
     if sum(len(tick.get_text()) + 1 for tick in axes.get_xticklabels()) > 40:
         axes.tick_params(axis="x", labelrotation=45)
     return image
@@ -153,6 +144,7 @@ def _cell_text(cell: Square) -> str:
     value, half_width = number(cell.score.value), cell.score.high - cell.score.value
     if cell.state == "pruned":
         return f"{value}\npruned"
+    value = f"≈{value}" if cell.state == "adjusted" else value
     return value if math.isnan(half_width) else f"{value}\n±{number(half_width)}"
 
 
@@ -171,16 +163,21 @@ def _mark_diagonal(
 
 
 def _mark_held_out(
-    axes: Axes, result: StudyResult, keys: tuple[str, str], rows: list[Any], columns: list[Any]
+    axes: Axes,
+    entries: Sequence[HeldOut],
+    winner: HeldOut | None,
+    keys: tuple[str, str],
+    rows: list[Any],
+    columns: list[Any],
 ) -> Iterator[tuple[Artist, str]]:
     marks: dict[str, Line2D] = {}
-    for entry in result.held_out:
+    for entry in entries:
         row, column = (entry.params.get(key) for key in keys)
         if row not in rows or column not in columns:
             continue
         if entry.is_default:
             name, marker, size, shift = "default", "s", 6, -0.33
-        elif entry == result.winner:
+        elif entry == winner:
             name, marker, size, shift = "winner", "*", 12, 0.33
         else:
             name, marker, size, shift = "finalist", "o", 6, 0.33

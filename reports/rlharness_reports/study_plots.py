@@ -2,12 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Bbox
 
@@ -15,8 +16,9 @@ from rlharness_core.records.estimate import Estimate
 from rlharness_core.records.study_result import StudyResult, Trial, value_text
 from rlharness_core.records.text import number
 from rlharness_reports import plots
+from rlharness_reports.labels import in_words
 from rlharness_reports.page import Figure
-from rlharness_reports.study_heatmap import axis_values
+from rlharness_reports.study_cells import axis_values
 
 _MOST_TICKS = 12
 _VERDICT_COLOURS = {"better": plots.BLUE, "worse": plots.VERMILION, "unclear": plots.GREY}
@@ -36,7 +38,8 @@ def held_out_figure(result: StudyResult) -> Figure | None:
             axes.plot(found.value, position, marker, color=colour, markersize=size)
         axes.axvline(0, color=plots.INK, linestyle="--", linewidth=1)
         axes.set_yticks(
-            range(len(judged)), [short_setting(result, e.params, e.trial) for e, _ in judged]
+            range(len(judged)),
+            [textwrap.fill(short_setting(result, e.params), 24) for e, _ in judged],
         )
         axes.set_ylim(len(judged) - 0.5, -0.5)
         axes.set_xlabel(
@@ -44,15 +47,16 @@ def held_out_figure(result: StudyResult) -> Figure | None:
         )
         axes.grid(False, axis="y")
         plots.title(axes, "Against the default")
+        heading = f"Labels: {short_setting_key(result)}"
+        key_of_settings(axes, heading, has_winner=bool(result.winner))
 
     side = "left" if result.lower_is_better else "right"
     return plots.figure(
         "held-out",
         "Each finalist's difference from the default on fresh seeds, with its interval",
         draw,
-        caption=f"A finalist beats the default if its whole interval lies {side} of the line. "
-        f"Labels give {short_setting_key(result)}.",
-        height_inches=1.2 + 0.35 * len(judged),
+        caption=f"A finalist beats the default if its whole interval lies {side} of the line.",
+        height_inches=1.6 + 0.35 * len(judged),
         for_paper=True,
     )
 
@@ -85,12 +89,12 @@ def compute_figure(result: StudyResult) -> Figure | None:
         axes.margins(x=0.12)
         axes.set(xlabel=f"{result.compute_unit} a seed", ylabel=plots.label(result.total_name))
         plots.title(axes, "What more compute buys")
-        plots.legend(axes, entries)
-        _label_points(axes, [short_setting(result, t.params, t.number) for t in front], corners)
+        plots.legend(axes, entries, f"Labels: {short_setting_key(result)}")
+        _label_points(axes, [short_setting(result, t.params) for t in front], corners)
 
     caption = (
         "On the search seeds, with 95% intervals. No trial is both cheaper and better than one "
-        f"on the front. Labels give {short_setting_key(result)}."
+        "on the front."
     )
     description = f"{result.total_name} against {result.compute_unit}, with the Pareto front"
     return plots.figure(
@@ -104,11 +108,11 @@ def importance_figure(result: StudyResult) -> Figure:
     def draw(axes: Axes) -> None:
         bars = axes.barh(range(len(keys)), shares, height=0.55, color=plots.BLUE)
         axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4)
-        axes.set_yticks(range(len(keys)), [plots.label(key, 22) for key in keys])
+        axes.set_yticks(range(len(keys)), [plots.label(in_words(key), 22) for key in keys])
         axes.set(xlim=(0, 1.15), ylim=(len(keys) - 0.5, -0.5), xticks=[0, 0.5, 1])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(False, axis="y")
-        plots.title(axes, "Importance of each key")
+        plots.title(axes, "Importance of each setting")
 
     listed = ", ".join(f"{key} {share:.0%}" for key, share in result.importances.items())
     return plots.figure(
@@ -139,8 +143,8 @@ def slice_figure(result: StudyResult, key: str) -> Figure:
             if key in result.log_keys:
                 axes.set_xscale("log")
                 _log_ticks(axes.xaxis, max(places) / min(places))
-        axes.set(xlabel=plots.label(key), ylabel=plots.label(result.total_name))
-        plots.title(axes, f"By {key}")
+        axes.set(xlabel=plots.label(in_words(key)), ylabel=plots.label(result.total_name))
+        plots.title(axes, f"By {in_words(key)}")
 
     return plots.figure(f"by-{key}", f"{result.total_name} of each trial against {key}", draw)
 
@@ -187,14 +191,18 @@ def _log_ticks(axis: Axis, ratio: float) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
 
 
-def short_setting(result: StudyResult, params: Any, trial_number: int | None) -> str:
-    """A setting in a few characters: its values, or its trial's number where they are many."""
-    if len(result.space) > 2:
-        return f"#{trial_number}"
-    return "/".join(plots.label(value_text(params[key]), 10) for key in result.space)
+def short_setting(result: StudyResult, params: Mapping[str, Any]) -> str:
+    """A setting by its values, in the order of `short_setting_key`."""
+    return " / ".join(plots.label(value_text(params[key]), 10) for key in result.space)
 
 
 def short_setting_key(result: StudyResult) -> str:
-    if len(result.space) > 2:
-        return "the trial's number"
-    return " / ".join(result.space)
+    return " / ".join(map(in_words, result.space))
+
+
+def key_of_settings(axes: Axes, heading: str, *, has_winner: bool) -> None:
+    """Say in the figure what its labels are, since a paper does not get its caption."""
+    star = Line2D([], [], color=plots.GREY, marker="*", markersize=10, linestyle="none")
+    dot = Line2D([], [], color=plots.GREY, marker="o", linestyle="none")
+    entries = [(star, "winner")] * has_winner + [(dot, "finalist")]
+    plots.legend(axes, entries, heading)

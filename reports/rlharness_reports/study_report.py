@@ -1,9 +1,10 @@
 """The report of a study: the answer on fresh seeds first, then the search behind it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.records.histories import RunHistory
 from rlharness_core.records.study_result import (
     HeldOut,
     StudyResult,
@@ -12,7 +13,7 @@ from rlharness_core.records.study_result import (
     value_text,
 )
 from rlharness_core.records.text import count, estimate_text, exact_text
-from rlharness_reports import study_heatmap, study_plots, study_tasks
+from rlharness_reports import study_curves, study_heatmap, study_plots, study_tasks
 from rlharness_reports.page import (
     Badge,
     Block,
@@ -36,10 +37,14 @@ _MOSTLY_NOISE = 0.5
 _TONES: dict[str, Tone] = {"better": "pass", "worse": "fail", "failed": "fail"}
 
 
-def study_page(result: StudyResult) -> Page:
+def study_page(
+    result: StudyResult, runs: Mapping[str, RunHistory] | None = None, metric: str | None = None
+) -> Page:
+    """`runs` are the held-out runs by their ids, and `metric` is drawn in place of their return."""
     blocks = [
         *_warnings(result),
         *_held_out(result),
+        *study_curves.finalist_curves(result, runs or {}, metric),
         *study_tasks.tasks_section(result),
         *_search(result),
         *_failures(result),
@@ -116,13 +121,14 @@ def _search(result: StudyResult) -> Iterator[Block]:
     yield Heading("The search")
     if any(trial.state == "complete" for trial in result.trials):
         mapped = study_heatmap.heatmap_keys(result)
-        if mapped:
-            yield from study_heatmap.heatmap_figures(result, mapped)
+        maps = list(study_heatmap.heatmap_figures(result, mapped)) if mapped else []
+        if mapped and maps:
+            yield from maps
             yield from study_tasks.task_heatmaps(result, mapped)
         if figure := study_plots.compute_figure(result):
             yield figure
         for key in result.space:
-            if key not in (mapped or ()):
+            if not maps or key not in (mapped or ()):
                 yield study_plots.slice_figure(result, key)
     if result.importances:
         yield study_plots.importance_figure(result)

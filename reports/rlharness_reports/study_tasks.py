@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from matplotlib.axes import Axes
 
@@ -11,9 +12,10 @@ from rlharness_core.records.study_result import HeldOut, StudyResult, setting_te
 from rlharness_core.records.text import estimate_text, interval_text, listed
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_reports import plots
+from rlharness_reports.labels import in_words, named
 from rlharness_reports.page import Block, Cell, Figure, Heading, PaperTable, Table, Text
 from rlharness_reports.study_heatmap import heatmap_figures
-from rlharness_reports.study_plots import short_setting, short_setting_key
+from rlharness_reports.study_plots import key_of_settings, short_setting, short_setting_key
 
 _MOST_DRAWN_TASKS = 11
 _MOST_HEATMAPS = 4
@@ -38,7 +40,7 @@ def tasks_section(result: StudyResult) -> Iterator[Block]:
 def task_rows(result: StudyResult) -> list[list[str]]:
     """A header, then each task and the total: the default's score, and each finalist's gain."""
     default, *finalists = result.held_out
-    names = [short_setting(result, entry.params, entry.trial) for entry in finalists]
+    names = [short_setting(result, entry.params) for entry in finalists]
     rows = [["Task", "Default", *(f"{name} minus default" for name in names)]]
     for task in (*result.tasks, None):
         gains = [estimate_text(_difference(entry, task), signed=True) for entry in finalists]
@@ -71,8 +73,8 @@ def task_heatmaps(result: StudyResult, keys: tuple[str, str]) -> Iterator[Figure
     """The search on each task alone, in that task's own units."""
     for task in result.tasks if len(result.tasks) <= _MOST_HEATMAPS else ():
         trials = tuple(replace(t, scores=t.task_scores.get(task, ())) for t in result.trials)
-        alone = replace(result, name=task, trials=trials, tasks={})
-        yield replace(next(heatmap_figures(alone, keys, f"heatmap {task}")), caption="")
+        for figure in islice(heatmap_figures(replace(result, trials=trials), keys, task), 1):
+            yield replace(figure, caption="")
 
 
 def _caption(result: StudyResult) -> str:
@@ -97,7 +99,7 @@ def _difference(entry: HeldOut, task: str | None) -> Estimate | None:
 def _differences_figure(result: StudyResult) -> Figure:
     finalists = [entry for entry in result.held_out if entry.difference]
     tasks = [*list(result.tasks)[:_MOST_DRAWN_TASKS], None]
-    names = [short_setting(result, entry.params, entry.trial) for entry in finalists]
+    names = [short_setting(result, entry.params) for entry in finalists]
     rows = math.ceil(len(tasks) / 2)
 
     def draw(axes: Axes) -> None:
@@ -114,21 +116,22 @@ def _differences_figure(result: StudyResult) -> Figure:
             panel.set_ylim(len(names) - 0.5, -0.5)
             panel.tick_params(axis="y", length=0)
             panel.grid(False, axis="y")
-            panel.set_title(plots.label(task or "Total", 18))
+            panel.set_title(plots.label(named(task or "Total"), 18))
             plots.value_ticks(panel.xaxis, most=3)
         for panel in panels[len(tasks) :]:
             panel.remove()
-        label = plots.label(f"{result.score_name} minus the default's", 48)
-        panels[0].figure.supxlabel(label, fontsize="medium", color=plots.GREY)
+        label = f"{in_words(result.score_name, capital=True)} minus the default's"
+        heading = f"{label}. Labels: {short_setting_key(result)}"
+        key_of_settings(panels[0], heading, has_winner=bool(result.winner))
 
-    caption = f"Labels give {short_setting_key(result)}, and a star marks the winner."
+    caption = ""
     if len(result.tasks) > _MOST_DRAWN_TASKS:
-        caption += f" The first {_MOST_DRAWN_TASKS} tasks are drawn."
+        caption = f"The first {_MOST_DRAWN_TASKS} tasks are drawn."
     return plots.figure(
         "tasks",
         "Each finalist's difference from the default on each task, and in total",
         draw,
         caption=caption,
-        height_inches=0.3 + rows * (0.7 + 0.25 * len(names)),
+        height_inches=0.8 + rows * (0.7 + 0.25 * len(names)),
         for_paper=True,
     )

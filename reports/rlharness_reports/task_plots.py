@@ -1,5 +1,6 @@
 """Figures of several tasks: aggregates, performance profiles, sample efficiency and each curve."""
 
+import itertools
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -10,15 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.text import count, listed
+from rlharness_core.records.text import count, estimate_text, listed
 from rlharness_core.stats.across_tasks import TRAINING_SHARES, AcrossTasks
 from rlharness_core.stats.aggregates import AGGREGATE_NAMES, Floats
 from rlharness_reports import plots
+from rlharness_reports.labels import in_words, named
 from rlharness_reports.page import Figure
-from rlharness_reports.series import Series
+from rlharness_reports.series import Series, how_drawn
 
-_GRID_COLUMNS, _GRID_ROWS = 3, 4
-TASKS_IN_A_GRID = _GRID_COLUMNS * _GRID_ROWS
+_GRID_COLUMNS, _TASKS_IN_A_GRID = 3, 12
+
+TaskCurves = Sequence[tuple[str, Sequence[Series]]]
 
 
 def across_tasks_figures(across: AcrossTasks) -> Iterator[Figure]:
@@ -30,10 +33,20 @@ def across_tasks_figures(across: AcrossTasks) -> Iterator[Figure]:
         yield _improvement_figure(across)
 
 
-def curve_grid(page: int, metric: str, tasks: Sequence[tuple[str, Sequence[Series]]]) -> Figure:
+def curve_grids(metric: str, tasks: TaskCurves) -> Iterator[Figure]:
+    """Panels of one size, twelve to a figure. Less than a row of them joins the figure before."""
+    usual = min(_GRID_COLUMNS, math.ceil(math.sqrt(len(tasks))))
+    columns = min(len(tasks), max(1, round(usual * plots.paper_columns())))
+    size = columns * math.ceil(_TASKS_IN_A_GRID / columns)
+    starts = range(0, len(tasks) - columns + 1, size)
+    for page, (start, end) in enumerate(itertools.pairwise([*starts, len(tasks)]), 1):
+        yield _curve_grid(page, metric, tasks[start:end], columns)
+
+
+def _curve_grid(page: int, metric: str, tasks: TaskCurves, columns: int) -> Figure:
     """Each group's mean curve and band, on a small panel for each task."""
-    columns = min(_GRID_COLUMNS, math.ceil(math.sqrt(len(tasks))))
-    rows = math.ceil(len(tasks) / columns)
+    rows, share = math.ceil(len(tasks) / columns), plots.paper_columns() / columns
+    axis = in_words(tasks[0][1][0].axis, capital=True)
 
     def draw(axes: Axes) -> None:
         entries: dict[int, tuple[Artist, str]] = {}
@@ -43,22 +56,25 @@ def curve_grid(page: int, metric: str, tasks: Sequence[tuple[str, Sequence[Serie
                 line = _draw_band(panel, index, one.env_steps, one.mean, one.low, one.high, 1.2)
                 entries[index] = line, plots.group_label(one.name, index, 30)
             _frame_the_means(panel, series)
-            title = textwrap.fill(plots.label(task, 96 // columns), 54 // columns)
+            title = textwrap.fill(plots.label(named(task), round(120 * share)), round(63 * share))
             panel.set_title(title, fontsize="x-small", fontweight="normal", pad=2)
             panel.tick_params(labelsize="x-small", length=2, pad=1)
             plots.count_ticks(panel.xaxis, most=2)
             plots.value_ticks(panel.yaxis, most=3)
         for panel in panels[len(tasks) :]:
             panel.remove()
-        panels[(len(tasks) - 1) // columns * columns].set_xlabel("env steps", fontsize="x-small")
-        panels[0].figure.supylabel(plots.label(metric), fontsize="small", color=plots.GREY)
+        for panel in panels[(rows - 1) * columns : len(tasks)]:
+            panel.set_xlabel(plots.label(axis, round(63 * share)), fontsize="x-small")
+        words = plots.label(in_words(metric, capital=True))
+        panels[0].figure.supylabel(words, fontsize="small", color=plots.GREY)
         plots.legend(panels[0], list(entries.values()))
 
     return plots.figure(
         f"curves {page}",
-        f"Mean {metric} over environment steps in {listed(task for task, _ in tasks)}",
+        f"Mean {metric} over {axis.lower()} in {listed(task for task, _ in tasks)}",
         draw,
-        height_inches=0.6 + rows * (1.25 if columns > 2 else 1.5),
+        caption=f"The seeds' {how_drawn()}" if page == 1 else "",
+        height_inches=0.6 + rows * (1.25 if share < 0.4 else 1.5),
         for_paper=True,
     )
 
@@ -84,7 +100,7 @@ def _aggregates_figure(across: AcrossTasks) -> Figure:
             _draw_intervals(panel, estimates, labels)
             panel.set_title(AGGREGATE_NAMES[name], fontsize="medium")
             plots.value_ticks(panel.xaxis, most=3)
-        panels[0].figure.supxlabel("normalised score", fontsize="medium", color=plots.GREY)
+        panels[0].figure.supxlabel("Normalised score", fontsize="medium", color=plots.GREY)
 
     return plots.figure(
         "aggregates",
@@ -102,8 +118,15 @@ def _improvement_figure(across: AcrossTasks) -> Figure:
     def draw(axes: Axes) -> None:
         labels = [plots.group_label(name, index, 18) for index, name in enumerate(others, 1)]
         _draw_intervals(axes, across.improvements[: len(others)], labels, first_colour=1)
+        for line, (value, low, high) in enumerate(across.improvements[: len(others)]):
+            colour = plots.line_style(line + 1)["color"]
+            axes.barh(line, value - 0.5, 0.56, 0.5, color=colour, alpha=0.25, zorder=0.9)
+            text = estimate_text((value, low, high) if low < high else (value, math.nan, math.nan))
+            side, place = ("right", 0.48) if value >= 0.5 else ("left", 0.52)
+            axes.text(place, line, f"P = {text}", ha=side, va="center", fontsize="x-small")
         axes.axvline(0.5, color=plots.INK, linestyle="--", linewidth=1)
-        axes.set(xlim=(0, 1), xlabel=f"that a seed beats one of {plots.group_label(base, 0, 18)}")
+        axes.set(xlim=(-0.03, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1])
+        axes.set_xlabel(f"that a seed beats one of {plots.group_label(base, 0, 18)}")
         plots.title(axes, "Probability of improvement")
 
     return plots.figure(
@@ -119,7 +142,7 @@ def _improvement_figure(across: AcrossTasks) -> Figure:
 def _profile_figure(across: AcrossTasks) -> Figure:
     def draw(axes: Axes) -> None:
         _draw_curves(axes, across.variants, *across.profiles)
-        axes.set(xlabel="normalised score τ", ylabel="runs with a score above τ", ylim=(0, 1.02))
+        axes.set(xlabel="Normalised score τ", ylabel="Runs with a score above τ", ylim=(0, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         plots.title(axes, "Performance profile")
 
@@ -139,8 +162,9 @@ def _efficiency_figure(across: AcrossTasks) -> Figure:
             plots.count_ticks(axes.xaxis)
         else:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.set_xlabel("environment steps" if is_one_budget else "share of each task's steps")
-        axes.set_ylabel("interquartile mean")
+        axis = plots.label(in_words(across.tasks[0].axis, capital=True))
+        axes.set_xlabel(axis if is_one_budget else "Share of each task's steps")
+        axes.set_ylabel("Interquartile mean")
         plots.title(axes, "Sample efficiency")
 
     caption = "The interquartile mean of the normalised scores, had training stopped there."
@@ -155,6 +179,8 @@ def _draw_intervals(
         colour = plots.line_style(first_colour + line)["color"]
         if not math.isnan(low):
             axes.fill_betweenx([line - 0.28, line + 0.28], low, high, color=colour, linewidth=0)
+        if not low < high:
+            axes.plot(value, line, "o", color=colour, markersize=7)
         axes.plot([value] * 2, [line - 0.36, line + 0.36], color=plots.INK, linewidth=1.3)
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)

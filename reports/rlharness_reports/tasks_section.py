@@ -7,10 +7,11 @@ from rlharness_core.records.histories import RunGroup
 from rlharness_core.records.text import count, estimate_text, listed
 from rlharness_core.stats.across_tasks import TRAINING_SHARES, AcrossTasks, TaskScores
 from rlharness_core.stats.aggregates import AGGREGATE_NAMES
-from rlharness_core.stats.estimates import mean_interval
+from rlharness_core.stats.estimates import spread_band
+from rlharness_core.stats.finals import final_words
 from rlharness_core.stats.scoring import UNNAMED
 from rlharness_core.stats.variants import seed_count_rows
-from rlharness_reports import task_plots
+from rlharness_reports import figure_options, task_plots
 from rlharness_reports.numbers import Number
 from rlharness_reports.page import (
     Block,
@@ -61,9 +62,7 @@ def each_task_section(
     ]
     if len(drawn) < 2:
         return
-    size = task_plots.TASKS_IN_A_GRID
-    for page, start in enumerate(range(0, min(len(drawn), MOST_TASKS_IN_GRIDS), size), 1):
-        yield task_plots.curve_grid(page, metric, drawn[start : start + size])
+    yield from task_plots.curve_grids(metric, drawn[:MOST_TASKS_IN_GRIDS])
     if len(drawn) > MOST_TASKS_IN_GRIDS:
         yield Text(f"The first {MOST_TASKS_IN_GRIDS} tasks are drawn. --env draws any.", quiet=True)
 
@@ -78,9 +77,11 @@ def scores_table(variants: Sequence[str], tasks: Sequence[TaskScores], metric: s
     shown: list[list[Cell]] = []
     numbers: list[list[Cell]] = []
     has_steps = any(task.env_steps[1] for task in tasks)
+    band, axis = figure_options.current().band, tasks[0].axis if tasks else ""
     for task in tasks:
-        means: list[Estimate | None] = [
-            mean_interval(own.final) if own else None for own in task.groups
+        means = [
+            Estimate(*(float(x[0]) for x in spread_band(own.final[:, None], band))) if own else None
+            for own in task.groups
         ]
         steps = [task.env_steps[1]] if has_steps else []
         shown.append([task.env or UNNAMED, *steps, *map(estimate_text, means)])
@@ -89,11 +90,13 @@ def scores_table(variants: Sequence[str], tasks: Sequence[TaskScores], metric: s
             for variant, own, mean in zip(variants, task.groups, means, strict=True)
             if own and mean
         ]
-    columns: list[Inline] = ["Task", *["Env steps"] * has_steps, *map(Mono, variants)]
+    columns: list[Inline] = ["Task", *[axis.capitalize()] * has_steps, *map(Mono, variants)]
     return PaperTable(
         "tasks",
-        f"The mean final {metric} over seeds with its 95% interval, at the last step that every "
-        "variant reached. A run that diverged or crashed has the score of a collapse.",
+        f"The mean final {metric} over seeds with {figure_options.BANDS[band]}, at the last step "
+        "that every variant reached. A run's final value is "
+        f"{final_words(tasks[0].final_points if tasks else None)}, and a run that diverged or "
+        "crashed has the score of a collapse.",
         Table(columns, shown, cards=True),
         Table(["env", "variant", "env_steps", "seeds", "mean", "low", "high"], numbers),
     )

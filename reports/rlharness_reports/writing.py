@@ -50,13 +50,15 @@ def write_every_format(page: Page, folder: Path) -> dict[str, Path]:
     return {file.relative_to(folder).as_posix(): file for file in written}
 
 
-def write_paper(page: Page, folder: Path) -> tuple[Path, ...]:
+def write_paper(
+    page: Page, folder: Path, labels: Mapping[str, str] | None = None
+) -> tuple[Path, ...]:
     """Write the page's main figures as PDF and SVG, and its tables as LaTeX and CSV."""
     from rlharness_reports.formats.latex import render_latex  # A check never needs its import.
 
     contents = {}
     for table in page.paper_tables:
-        contents[folder / f"{table.name}.tex"] = render_latex(table).encode()
+        contents[folder / f"{table.name}.tex"] = render_latex(table, labels).encode()
         contents[folder / f"{table.name}.csv"] = render_csv(table.numbers).encode()
     for figure, name in _image_names(page).items():
         for suffix in ("pdf", "svg"):

@@ -13,6 +13,7 @@ from rlharness_core.records.text import one_line
 from rlharness_core.running.shipping import import_paths
 from rlharness_core.sources.project import project_root, state_dir
 from rlharness_core.tracking.store import Store
+from rlharness_reports import figure_options
 from rlharness_reports.study_report import study_page
 from rlharness_reports.writing import file_stem, write_every_format, write_paper
 from rlharness_studies.definition import Prepared
@@ -46,10 +47,13 @@ def write_outputs(
     elif not result.error:
         words = fill(study.command, {**study.settings, **best})
         result = replace(result, best_command=shlex.join(words))
-    page = study_page(result)
+    stored_runs = (run for e in result.held_out for i in e.run_ids for run in store.lookup(i))
+    runs = {run.run_id: store.load_history(run) for run in stored_runs}
+    page = study_page(result, runs, study.objective.metric)
     files |= write_every_format(page, folder)
     if paper:
-        result = replace(result, paper_files=write_paper(page, paper.resolve()))
+        labels = figure_options.current().labels
+        result = replace(result, paper_files=write_paper(page, paper.resolve(), labels))
 
     # A study that is only run again to see its answer gets no second record.
     digest = hashlib.sha256(files["report.csv"].read_bytes()).hexdigest()

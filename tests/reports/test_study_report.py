@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from rlharness_core.records.histories import Curve, RunHistory
 from rlharness_core.records.study_result import HeldOut, StudyResult, Trial
 from rlharness_core.stats.estimates import mean_interval
 from rlharness_reports import plots
 from rlharness_reports.page import figures
-from rlharness_reports.study_heatmap import heatmap_figures, squares
+from rlharness_reports.study_cells import squares
+from rlharness_reports.study_curves import finalist_curves
+from rlharness_reports.study_heatmap import heatmap_figures
 from rlharness_reports.study_report import study_page
 from rlharness_reports.writing import write_page
 from rlharness_studies.winner import front_of, judge_finalists, summarise
@@ -75,7 +78,7 @@ def drawn_heatmap(result, monkeypatch):
 
 def test_the_heatmap_puts_each_score_and_the_diagonal_in_its_place(epochs, monkeypatch):
     axes = drawn_heatmap(epochs, monkeypatch)
-    assert (axes.get_ylabel(), axes.get_xlabel()) == EPOCHS
+    assert (axes.get_ylabel(), axes.get_xlabel()) == ("Actor epochs", "Critic epochs")
     assert [tick.get_text() for tick in axes.get_yticklabels()] == ["1", "2", "8"]
     texts = {text.get_position(): text.get_text() for text in axes.texts}
     trial = next(t for t in epochs.trials if t.params == {"actor_epochs": 8, "critic_epochs": 2})
@@ -89,10 +92,66 @@ def test_the_heatmap_puts_each_score_and_the_diagonal_in_its_place(epochs, monke
     assert framed == [(0, 0), (1, 1), (3, 2)]
 
 
-def test_trials_that_share_a_cell_are_averaged_seed_by_seed():
-    result = made_up({"actor_epochs": (1, 2), "critic_epochs": (1, 2), "gamma": (0.9, 0.99)})
-    first, second = (np.array(trial.scores) for trial in result.trials[:2])
-    assert squares(result, EPOCHS)[0].score == pytest.approx(mean_interval((first + second) / 2))
+def test_a_map_holds_other_settings_fixed_and_marks_only_what_ran_at_them(monkeypatch):
+    space = {"actor_epochs": (1, 2), "critic_epochs": (1, 2), "lr": (0.001, 0.01)}
+    result = made_up(space, lambda actor, critic, lr: 50 * actor + 1e5 * lr)
+    maps = []
+    monkeypatch.setattr(plots, "figure", lambda name, description, draw, **_: maps.append(draw))
+    list(heatmap_figures(result, EPOCHS))
+    marked = {}
+    for draw in maps:
+        draw(axes := Figure().add_subplot())
+        for mark in axes.lines:
+            column, row = np.round(mark.get_xydata()[0]).astype(int)
+            marked[mark.get_marker()] = axes.images[0].get_array()[row, column]
+    searched = [result.trials[entry.trial].score.value for entry in result.held_out]
+    assert len(maps) == 2
+    assert marked == pytest.approx(dict(zip("s*o", searched, strict=True)))
+
+
+def sampled(trials, noise=0.0):
+    """Each trial has a learning rate of its own, which matters most and is best at 0.001."""
+    generator = np.random.default_rng(1)
+    found = []
+    for number in range(trials):
+        actor, critic, lr = 1 + number % 2, 1 + number // 2 % 2, 10 ** generator.uniform(-5, -1)
+        score = 10 * actor + critic - 100 * (np.log10(lr) + 3) ** 2 + noise * generator.normal()
+        params = {"actor_epochs": actor, "critic_epochs": critic, "lr": lr}
+        found.append(Trial(number, params, "complete", (score,) * 2, mean_interval([score] * 2)))
+    space = {"actor_epochs": (1, 2), "critic_epochs": (1, 2), "lr": "1e-5 to 0.1"}
+    grid = made_up(dict.fromkeys(EPOCHS, (1, 2)))
+    bare = {"held_out": (), "winner": None, "pareto_front": (), "importances": {}}
+    return replace(grid, trials=tuple(found), space=space, log_keys=("lr",), **bare)
+
+
+def test_sampled_settings_are_adjusted_for_or_else_not_mapped():
+    cells = squares(sampled(12), EPOCHS, {"lr": 0.001})
+    assert [cell.score.value for cell in cells] == pytest.approx([11, 21, 12, 22])
+    assert {cell.state for cell in cells} == {"adjusted"}
+    names = [figure.name for figure in figures(study_page(sampled(4)).blocks)]
+    assert names == ["by-actor_epochs", "by-critic_epochs", "by-lr"]
+
+
+def test_the_finalists_curves_are_named_by_their_settings(monkeypatch):
+    result = made_up({"actor_epochs": (1, 2), "critic_epochs": (1, 4), "lr": (0.001, 0.01)})
+    held_out = tuple(
+        replace(entry, run_ids=(str(entry.trial), "gone")) for entry in result.held_out
+    )
+    result = replace(result, held_out=held_out, winner=held_out[2])
+    runs = {
+        str(entry.trial): RunHistory(
+            "run", {"episode_return": Curve(np.arange(2), np.full(2, 1.0 * entry.trial))}
+        )
+        for entry in held_out
+    }
+    axes = Figure().add_subplot()
+    monkeypatch.setattr(plots, "figure", lambda name, description, draw, **_: draw(axes))
+    list(finalist_curves(result, runs, None))
+    (legend,) = axes.figure.legends
+    assert legend.get_title().get_text() == "actor epochs / critic epochs / learning rate"
+    names = [text.get_text().strip() for text in legend.texts]
+    assert names == ["1 / 1 / 0.001, default", "2 / 4 / 0.001, winner", "2 / 4 / 0.01"]
+    assert [line.get_ydata()[0] for line in axes.lines[1::2]] == [0, 6, 7]
 
 
 def test_the_page_works_on_a_phone_and_opens_with_the_answer(epochs, open_page, tmp_path):

@@ -404,6 +404,9 @@ def test_a_stored_study_keeps_its_fresh_seeds_and_scores_them_by_one_rule():
         older = {**stored.get("held-out-default"), "scores": [-9.0, -8.0, -7.0]}
         del older["score_version"]
         stored.put("held-out-default", older)
+    assert "curves-none.png" in [
+        path.name for path in first.report.with_name("report_files").iterdir()
+    ]
     again = rlharness.study({**table, "held_out_seeds": None}, jobs=1)
     assert (again.held_out_seeds, again.held_out[0].scores) == ((50, 51, 52), (-9, -8, -7))
     extended = rlharness.study({**table, "finalists": 3}, jobs=1)

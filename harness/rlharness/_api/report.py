@@ -3,7 +3,8 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ from rlharness_core.records.selection import Selection
 from rlharness_core.records.text import command_line
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.sources.project import state_dir
+from rlharness_core.stats.finals import parse_final
 from rlharness_core.stats.text import found_lines
 from rlharness_core.stats.variants import split_variants
 from rlharness_core.tracking.store import Store, open_store, store_exists
+from rlharness_reports.figure_options import figure_flags, parse_figure_options, using
+from rlharness_reports.labels import group_labels, short_names
 from rlharness_reports.page import plain
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_page, write_paper
 
@@ -44,6 +48,7 @@ def report(
     lower_is_better: bool | None = None,
     paper: str | Path | None = None,
     test: str | None = None,
+    final: str | int | None = None,
     base_variant: str | None = None,
     reference: str | Path | Mapping[str, Any] | None = None,
     env: Names = None,
@@ -51,6 +56,10 @@ def report(
     seeds: Seeds = None,
     where: Mapping[str, Any] | None = None,
     layout: str | None = None,
+    smooth: str | int | None = None,
+    band: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    figure_size: str | float | tuple[float, float] | None = None,
 ) -> ReportResult:
     """Describe one group of runs, compare several, or give back a check's or a study's report.
 
@@ -60,8 +69,13 @@ def report(
             an HTML file in `.rlharness/reports/`.
         metric: What is judged and drawn first. By default the return of the training episodes.
         paper: A folder for the main figures as PDF and SVG, and the tables as LaTeX and CSV.
-        margin, lower_is_better, test, base_variant, reference: As for `compare`.
+        margin, lower_is_better, test, final, base_variant, reference: As for `compare`.
         env, variant, seeds, where, layout: Which runs count, as for `load_runs`.
+        smooth: Draw each run as a moving average over so many points, or over `"5%"` of the steps.
+        band: What is shown around a mean: `"ci"`, the default, for its 95% interval, or `"se"`,
+            `"std"`, `"quartiles"`, `"range"` or `"none"`.
+        labels: What figures and LaTeX tables call a group, a task, a metric or the axis `"x"`.
+        figure_size: The width of the figures for a paper in inches, or their width and height.
     """
     if not sources:
         raise UsageError("there is nothing to report on; name a group, a run id or a path to logs")
@@ -70,15 +84,18 @@ def report(
     _refuse_among_logs(path if path and format_of(path) == "csv" else None, sources)
     _refuse_among_logs(folder, sources)
     selection = selection_of(env, variant, seeds, where)
+    drawing = parse_figure_options(smooth, band, labels, figure_size)
     judging: dict[str, Any] = {"margin": margin, "test": test, "base_variant": base_variant}
     options = {
         "metric": metric,
         **judging,
+        "final": final,
         "lower_is_better": lower_is_better,
         "higher_is_better": lower_is_better is False,
         "reference": "FILE" if isinstance(reference, Mapping) else reference,
         "layout": layout,
         **selection_options(selection),
+        **figure_flags(smooth, band, labels, figure_size),
     }
     command = command_line("report", sources, options)
     if len(sources) > 1 or base_variant is not None:
@@ -88,6 +105,7 @@ def report(
             *sources,
             metric=metric,
             lower_is_better=lower_is_better,
+            final=final,
             reference=reference,
             env=selection.envs,
             variant=selection.variants,
@@ -97,12 +115,14 @@ def report(
             **judging,
         )
         verdict: Verdict | None = found.verdict
-        page = comparison_page(
-            found.comparisons, command=command, tasks=found.tasks, across=found.across_tasks
+        groups = found.groups
+        make_page = partial(
+            comparison_page, found.comparisons, tasks=found.tasks, across=found.across_tasks
         )
     else:
         if margin is not None or test is not None:
             raise UsageError("a margin or a test needs two groups; name the base first")
+        final_points = parse_final(final)
         references = None if reference is None else read_references(reference)
         try:
             (group,) = load_groups(sources, selection, layout)
@@ -115,19 +135,21 @@ def report(
             raise
         from rlharness_reports.group_report import group_page
 
-        note("\n".join(found_lines(split_variants([group]))))
-        verdict, page = (
-            None,
-            group_page(
-                group,
-                metric=metric,
-                command=command,
-                lower_is_better=lower_is_better,
-                references=references,
-            ),
+        verdict, groups = None, split_variants([group])
+        note("\n".join(found_lines(groups)))
+        make_page = partial(
+            group_page,
+            group,
+            metric=metric,
+            lower_is_better=lower_is_better,
+            references=references,
+            final_points=final_points,
         )
+    given_labels = group_labels(drawing.labels, groups)
+    with using(replace(drawing, labels=short_names(groups) | given_labels)):
+        page = make_page(command=command)
     files = write_page(page, path or _default_path(sources, command))
-    files += write_paper(page, folder) if folder else ()
+    files += write_paper(page, folder, given_labels) if folder else ()
     return ReportResult(files[0], files, plain(page.verdict.sentence), verdict)
 
 

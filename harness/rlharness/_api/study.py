@@ -7,8 +7,12 @@ from typing import Any
 
 from rlharness_core.execution.command import find_interpreter
 from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN
+from rlharness_core.records.metric_names import ENV_STEP_AXIS
 from rlharness_core.records.study_result import StudyResult
 from rlharness_core.records.text import command_line
+from rlharness_reports.figure_options import figure_flags, parse_figure_options, using
+from rlharness_reports.labels import by_full_names
 from rlharness_studies.definition import Study
 from rlharness_studies.loading import load_study
 
@@ -31,6 +35,10 @@ def study(
     python: str | Path | None = None,
     reuse: bool = True,
     paper: str | Path | None = None,
+    smooth: str | int | None = None,
+    band: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    figure_size: str | float | tuple[float, float] | None = None,
 ) -> StudyResult:
     """Search settings, then test the best against the default on fresh seeds.
 
@@ -54,6 +62,7 @@ def study(
         python: The trainer's interpreter or virtual environment.
         reuse: Whether a seed that was trained before, from the very same inputs, is taken over.
         paper: A folder for the main figures as PDF and SVG, and the tables as LaTeX and CSV.
+        smooth, band, labels, figure_size: How figures are drawn, as for `report`.
 
     Raises:
         UsageError: The study is not valid, or its name stands for another. No trial has run.
@@ -70,26 +79,48 @@ def study(
     loaded = load_study(study, settings=settings, overrides=overrides)
     if python:
         loaded = replace(loaded, python=str(python) if cluster else find_interpreter(python))
+    drawing = parse_figure_options(smooth, band, labels, figure_size)
+    drawing = replace(drawing, labels=by_full_names(drawing.labels, _drawn_names(loaded)))
+    flags = figure_flags(smooth, band, labels, figure_size)
 
     from rlharness_studies.driver import run_study  # A bad file is refused before this slow import.
 
     try:
-        return run_study(
-            loaded,
-            command=_command(study, loaded, overrides, settings or {}),
-            out=None if out is None else Path(out).expanduser(),
-            jobs=jobs,
-            cluster=cluster,
-            retry_failed=retry_failed,
-            reuse=reuse,
-            paper=None if paper is None else Path(paper).expanduser(),
-        )
+        with using(drawing):
+            return run_study(
+                loaded,
+                command=_command(study, loaded, overrides, settings or {}, flags),
+                out=None if out is None else Path(out).expanduser(),
+                jobs=jobs,
+                cluster=cluster,
+                retry_failed=retry_failed,
+                reuse=reuse,
+                paper=None if paper is None else Path(paper).expanduser(),
+            )
     except KeyboardInterrupt:
         raise KeyboardInterrupt("interrupted; the same command goes on from here") from None
 
 
+def _drawn_names(loaded: Study) -> dict[str, str]:
+    """What a study's figures can show, by the names that label it."""
+    env = loaded.settings.get("env")
+    known = (
+        *loaded.space,
+        *loaded.tasks,
+        env,
+        loaded.objective.metric,
+        EPISODE_RETURN,
+        EVAL_RETURN,
+    )
+    return {"x": ENV_STEP_AXIS, **{name: name for name in known if isinstance(name, str)}}
+
+
 def _command(
-    source: Any, loaded: Study, overrides: Mapping[str, Any], settings: Mapping[str, Any]
+    source: Any,
+    loaded: Study,
+    overrides: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    flags: Mapping[str, Any],
 ) -> str:
     """The command that repeats the study. It leaves out the storage, which may hold a password."""
     values = {
@@ -106,6 +137,7 @@ def _command(
             **{key: value for key, value in values.items() if overrides[key]},
             "set": settings,
             "python": loaded.python,
+            **flags,
         },
         loaded.command if overrides["command"] else (),
     )

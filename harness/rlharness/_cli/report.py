@@ -2,10 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from typing import Any
 
 import rlharness
 from rlharness._cli.compare import add_judging_options, judging_keywords
 from rlharness._cli.shared import Outcome
+from rlharness_core.records.errors import UsageError
 from rlharness_core.records.text import listed
 
 
@@ -25,6 +27,34 @@ def configure(parser: ArgumentParser) -> None:
         "--paper", metavar="FOLDER", help="also write PDF and SVG figures, and LaTeX and CSV tables"
     )
     add_judging_options(parser)
+    add_figure_options(parser)
+
+
+def add_figure_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("figures")
+    group.add_argument(
+        "--smooth", metavar="WIDTH", help="a moving average over N points, or over 5%% of the steps"
+    )
+    group.add_argument(
+        "--band", metavar="KIND", help="ci (default), se, std, quartiles, range or none"
+    )
+    group.add_argument(
+        "--label",
+        action="append",
+        default=[],
+        metavar="NAME=TEXT",
+        help="what to call a group, task, metric or setting, or the axis x; repeat for several",
+    )
+    group.add_argument(
+        "--figure-size", metavar="INCHES", help="for a paper: a width (default: 3.25), or 6.75x2.5"
+    )
+
+
+def figure_keywords(arguments: Namespace) -> dict[str, Any]:
+    if wrong := [word for word in arguments.label if "=" not in word]:
+        raise UsageError(f"--label takes NAME=TEXT, not {wrong[0]!r}")
+    given = {key: getattr(arguments, key) for key in ("smooth", "band", "figure_size")}
+    return {**given, "labels": dict(word.rsplit("=", 1) for word in arguments.label)}
 
 
 def execute(arguments: Namespace) -> Outcome:
@@ -33,6 +63,7 @@ def execute(arguments: Namespace) -> Outcome:
         out=arguments.out,
         paper=arguments.paper,
         **judging_keywords(arguments),
+        **figure_keywords(arguments),
     )
     lines = [f"{result.verdict.upper()}  {result.summary}" if result.verdict else result.summary]
     lines.append(f"  report: {result.report}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rlharness
+from rlharness._cli.report import add_figure_options, figure_keywords
 from rlharness._cli.shared import (
     Outcome,
     add_envs,
@@ -47,6 +48,7 @@ def configure(parser: ArgumentParser) -> None:
     add_envs(parser)
     add_python(parser)
     add_workers(parser)
+    add_figure_options(parser)
     parser.set_defaults(command=[])
 
 
@@ -70,6 +72,7 @@ def execute(arguments: Namespace) -> Outcome:
         python=arguments.python,
         reuse=arguments.reuse,
         paper=arguments.paper,
+        **figure_keywords(arguments),
     )
     best = {"experiment": result.experiment, "best_command": result.best_command}
     plain_keys = "name verdict summary error seeds held_out_seeds compute_unit pareto_front"

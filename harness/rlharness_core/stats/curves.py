@@ -110,3 +110,16 @@ def _window_means(curve: Curve, edges: NDArray[np.float64]) -> NDArray[np.float6
     widths = np.diff(edges)
     means = np.divide(np.diff(areas[at]), widths, out=rises[at[1:]], where=widths > 0)
     return np.asarray(heights[0] + means)
+
+
+def moving_average(curve: Curve, points: int = 0, env_steps: float = 0) -> Curve:
+    """Each value becomes the mean of a centred window: that many points, or else steps, wide."""
+    steps, index = curve.env_steps, np.arange(curve.values.size)
+    if points:
+        first, end = index - points // 2, index + (points + 1) // 2
+    else:
+        first = np.searchsorted(steps, steps - env_steps / 2, "left")
+        end = np.searchsorted(steps, steps + env_steps / 2, "right")
+    first, end = first.clip(min=0), end.clip(max=index.size)
+    sums = np.concatenate([[0.0], np.cumsum(curve.values)])
+    return Curve(steps, (sums[end] - sums[first]) / (end - first))

@@ -1,5 +1,6 @@
 """Summaries of scores over seeds, with their intervals. No verdict rests on these."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,6 +30,24 @@ def mean_band(
         mean = aligned.sum(axis=0, where=present) / counts
         variance = np.square(aligned - mean).sum(axis=0, where=present) / (counts - 1)
         half_width = special.stdtrit(counts - 1, (1 + confidence) / 2) * np.sqrt(variance / counts)
+    return mean, mean - half_width, mean + half_width
+
+
+def spread_band(
+    aligned: NDArray[np.float64], kind: str
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """As `mean_band`, with the ends of `ci`, `se`, `std`, `quartiles`, `range` or `none`."""
+    mean, low, high = mean_band(aligned)
+    if kind == "ci" or not aligned.size:
+        return mean, low, high
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # A column without values gives NaN.
+        if kind in ("quartiles", "range"):
+            low, high = np.nanquantile(aligned, [0, 1] if kind == "range" else [0.25, 0.75], axis=0)
+            return mean, low, high
+        deviation = np.nanstd(aligned, axis=0, ddof=1)
+        error = deviation / np.sqrt(np.isfinite(aligned).sum(axis=0))
+    half_width = {"std": deviation, "se": error, "none": np.nan}[kind]
     return mean, mean - half_width, mean + half_width
 
 

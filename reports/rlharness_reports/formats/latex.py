@@ -1,13 +1,13 @@
 """A table as LaTeX that compiles with or without booktabs, whatever its names hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pylatexenc.latexencode import unicode_to_latex
 
 from rlharness_core.records.text import one_line
 from rlharness_reports.formats.text import shown
-from rlharness_reports.page import Cell, PaperTable, plain
+from rlharness_reports.page import Cell, PaperTable, plain, spans
 
 MOST_ROWS = 40
 """A longer table is written in parts, since a `tabular` cannot break across pages."""
@@ -19,7 +19,7 @@ _RULES = "".join(
 )
 
 
-def render_latex(table: PaperTable) -> str:
+def render_latex(table: PaperTable, labels: Mapping[str, str] | None = None) -> str:
     """The table alone, for `\\input` inside a `table` of the user's own."""
     columns, rows = table.shown.columns, table.shown.rows
     parts = [
@@ -27,9 +27,9 @@ def render_latex(table: PaperTable) -> str:
             [
                 f"\\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}",
                 "\\toprule",
-                _row(columns),
+                _row(columns, labels or {}),
                 "\\midrule",
-                *map(_row, rows[start : start + MOST_ROWS]),
+                *(_row(row, labels or {}) for row in rows[start : start + MOST_ROWS]),
                 "\\bottomrule",
                 "\\end{tabular}",
             ]
@@ -39,8 +39,9 @@ def render_latex(table: PaperTable) -> str:
     return f"% {_escaped(table.caption)}\n{_RULES}%\n" + "\n\n".join(parts) + "\n"
 
 
-def _row(cells: Sequence[Cell]) -> str:
-    texts = [_escaped(plain(shown(cell))) for cell in cells]
+def _row(cells: Sequence[Cell], labels: Mapping[str, str]) -> str:
+    parts = (map(plain, spans(shown(cell))) for cell in cells)
+    texts = [_escaped("".join(labels.get(part, part) for part in own)) for own in parts]
     # After `\\`, LaTeX would read a leading bracket or star as an option of the line break.
     opening = "{}" if texts[0].lstrip().startswith(("[", "*", "(")) else ""
     return f"{opening}{' & '.join(texts)} \\\\"
