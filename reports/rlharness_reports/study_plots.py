@@ -169,17 +169,19 @@ def _points(
 
 
 def _label_points(axes: Axes, texts: Sequence[str], points: Sequence[Any]) -> None:
-    """From the last point back, leaving out a label that would cover another."""
+    """From the last point back, leaving out a label that would cover another or be cut off."""
     labels = [
         axes.annotate(
             text, point, (-4, 4), textcoords="offset points", ha="right", fontsize="small"
         )
         for text, point in zip(texts, points, strict=True)
     ]
+    for label in labels:
+        label.set_in_layout(False)
     axes.figure.canvas.draw()
     taken: list[Bbox] = []
     for label in reversed(labels):
-        if (box := label.get_window_extent()).count_overlaps(taken):
+        if (box := label.get_window_extent()).count_overlaps(taken) or box.x0 < 0:
             label.remove()
         else:
             taken.append(box)

@@ -55,7 +55,14 @@ def _points_of_curves(path: Path, runs: Records) -> Iterator[tuple[int, dict[str
                 " remove it"
             )
         points.append(zip(steps, returns, strict=True))
-        identities.append({key: str(cell) for key, cell in _flatten(record)})
+        identities.append({key: cell for key, cell in _flatten(record) if cell.strip()})
+    roles = (names.TASKS, names.ENVS, names.VARIANTS, names.SEEDS)
+    used = {names.find(role, identity) for role in roles for identity in identities} - {None}
+    for (place, _), identity in zip(runs, identities, strict=True):
+        if lacking := sorted(map(str, used - identity.keys())):
+            raise UsageError(
+                f"{path}, record {place}: unlike others, it has no {lacking[0]}; add it"
+            )
     are_named = len({frozenset(identity.items()) for identity in identities}) == len(runs)
     for (place, _), identity, own in zip(runs, identities, points, strict=True):
         identity = identity if are_named else {**identity, "run_id": f"run{place}"}

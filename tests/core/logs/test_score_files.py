@@ -58,6 +58,11 @@ def test_a_broken_run_does_not_go_missing(tmp_path, broken):
         read(tmp_path / "a.json", [RUNS[0], RUNS[1] | broken])
 
 
+def test_a_run_without_its_task_is_not_given_the_one_above(tmp_path):
+    with pytest.raises(UsageError, match="record 3: unlike others, it has no task"):
+        read(tmp_path / "a.json", [*RUNS[:2], RUNS[2] | {"task": ""}])
+
+
 def test_packed_logs_are_found_in_a_folder_and_count_once(tmp_path):
     for name in ("seed0.csv", "seed0.csv.gz", "seed1.csv.gz"):
         read(tmp_path / name, b"step,return\r\n1,2\r\n")
