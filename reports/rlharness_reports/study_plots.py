@@ -195,7 +195,7 @@ def _log_ticks(axis: Axis, ratio: float) -> None:
 
 def short_setting(result: StudyResult, params: Mapping[str, Any]) -> str:
     """A setting by its values, in the order of `short_setting_key`."""
-    return " / ".join(plots.label(value_text(params[key]), 10) for key in result.space)
+    return "/".join(plots.label(value_text(params[key]), 10) for key in result.space)
 
 
 def short_setting_key(result: StudyResult) -> str:

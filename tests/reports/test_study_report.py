@@ -150,7 +150,7 @@ def test_the_finalists_curves_are_named_by_their_settings(monkeypatch):
     (legend,) = axes.figure.legends
     assert legend.get_title().get_text() == "actor epochs / critic epochs / learning rate"
     names = [text.get_text().strip() for text in legend.texts]
-    assert names == ["1 / 1 / 0.001, default", "2 / 4 / 0.001, winner", "2 / 4 / 0.01"]
+    assert names == ["1/1/0.001, default", "2/4/0.001, winner", "2/4/0.01"]
     assert [line.get_ydata()[0] for line in axes.lines[1::2]] == [0, 6, 7]
 
 
