@@ -122,7 +122,6 @@ def learning_section(
     how_to_read = _how_to_read(first)
     blocks += [folded_if_long(f"All {len(judged)} tests", table), Text(how_to_read, quiet=True)]
     blocks += _scores(first, by_env, drawn)
-    blocks += () if across else _aggregates(comparisons)
     if shown:
         metric_blocks, metric_numbers = metrics_section(shown, first.metric, tasks)
         blocks, numbers = blocks + metric_blocks, numbers + metric_numbers
@@ -234,26 +233,6 @@ def _scores(
         yield Details("Each seed", figures, open_in_html=len(by_env) == 1)
 
 
-def _aggregates(comparisons: Sequence[Comparison]) -> Iterator[Block]:
-    rows: list[list[Cell]] = [
-        [
-            Mono(comparison.candidate.name),
-            estimate_text(aggregate.base_interquartile_mean),
-            estimate_text(aggregate.candidate_interquartile_mean),
-            estimate_text(aggregate.probability_of_improvement),
-        ]
-        for comparison in comparisons
-        if (aggregate := comparison.aggregate)
-    ]
-    if rows:
-        yield Heading("Over all tasks", 3)
-        yield Table(
-            ["Candidate", "The base's score", "Its score", "P(improvement)"], rows, cards=True
-        )
-        text = "Interquartile means of the final value, where the base starts at 0 and ends at 1."
-        yield Text(text, quiet=True)
-
-
 def _numbers(comparison: Comparison) -> Iterator[Number]:
     base, candidate, metric = comparison.base.name, comparison.candidate.name, comparison.metric
     yield Number("verdict", candidate, metric=metric, verdict=comparison.verdict)
@@ -267,13 +246,6 @@ def _numbers(comparison: Comparison) -> Iterator[Number]:
         yield test.of("probability_of_improvement", *row.probability_of_improvement)
         for name, side in ((base, row.base), (candidate, row.candidate)):
             yield from _side_numbers(test._replace(group=name), side)
-    if aggregate := comparison.aggregate:
-        of_base, of_candidate = (
-            Number("", name, None, metric, "final") for name in (base, candidate)
-        )
-        yield of_base.of("scaled_interquartile_mean", *aggregate.base_interquartile_mean)
-        yield of_candidate.of("scaled_interquartile_mean", *aggregate.candidate_interquartile_mean)
-        yield of_candidate.of("probability_of_improvement", *aggregate.probability_of_improvement)
 
 
 def _side_numbers(about: Number, side: SideSummary) -> Iterator[Number]:

@@ -82,10 +82,7 @@ def execute(arguments: Namespace) -> Outcome:
             f"{result.verdict.upper()}  against {result.comparisons[0].base.name}: {each}"
         )
     for comparison in result.comparisons:
-        details = [
-            *filter(None, [comparison.advice]),
-            *comparison_lines(comparison, with_aggregate=False),
-        ]
+        details = [*filter(None, [comparison.advice]), *comparison_lines(comparison)]
         headline = f"{comparison.verdict.upper()}  {comparison.summary}"
         blocks.append("\n".join([headline, *(f"  {line}".rstrip() for line in details)]))
     if result.across_tasks:

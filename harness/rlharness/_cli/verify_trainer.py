@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.experiments.loading import parse_settings
+    from rlharness_core.experiments.tables import parse_settings
 
     result = rlharness.verify_trainer(
         arguments.experiment, settings=parse_settings(arguments.set), updates=arguments.updates

@@ -9,11 +9,8 @@ import tomli_w
 import yaml
 
 from rlharness_core.experiments.experiment import Experiment
-from rlharness_core.experiments.seeds import format_seeds as format_seeds
-from rlharness_core.experiments.seeds import parse_seeds as parse_seeds
-from rlharness_core.experiments.tables import SUFFIXES, YAML_SUFFIXES
-from rlharness_core.experiments.tables import parse_settings as parse_settings
-from rlharness_core.experiments.tables import read_table as read_table
+from rlharness_core.experiments.seeds import format_seeds, parse_seeds
+from rlharness_core.experiments.tables import SUFFIXES, YAML_SUFFIXES, read_table
 from rlharness_core.experiments.values import plain, suggestion
 from rlharness_core.records.errors import UsageError
 

@@ -4,7 +4,7 @@ Differences are always candidate minus base, in the metric's units. Where lower 
 positive difference is therefore a loss.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from rlharness_core.records.estimate import Estimate
@@ -62,15 +62,6 @@ class ComparisonRow:
 
 
 @dataclass(frozen=True)
-class Aggregate:
-    """Final values over all environments, scaled so that the base starts at 0 and ends at 1."""
-
-    base_interquartile_mean: Estimate
-    candidate_interquartile_mean: Estimate
-    probability_of_improvement: Estimate
-
-
-@dataclass(frozen=True)
 class Comparison:
     """One candidate judged against a base."""
 
@@ -85,8 +76,6 @@ class Comparison:
     """Empty only for `error`."""
     deciding: ComparisonRow | None = field(default=None, repr=False)
     """The row that `difference`, `interval`, `margin` and `seeds` are about."""
-    aggregate: Aggregate | None = None
-    """With several environments, if the base learns in all of them."""
     seeds_needed: int | None = None
     """For `inconclusive`: about how many seeds a side would decide it, if any number would."""
     notes: tuple[str, ...] = ()
@@ -187,7 +176,6 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the runs themselves, as plain data."""
-        aggregate = asdict(self.aggregate) if self.aggregate else {}
         return {
             "verdict": self.verdict,
             "passed": self.passed,
@@ -203,7 +191,6 @@ class Comparison:
             "seeds": self.seeds,
             "seeds_needed": self.seeds_needed,
             "rows": self.records(),
-            "aggregate": {name: value._asdict() for name, value in aggregate.items()} or None,
             "rank_test": self.rank_test._asdict() if self.rank_test else None,
             "notes": self.notes,
             "advice": self.advice,

@@ -10,7 +10,6 @@ from rlharness_core.records.histories import RunGroup
 from rlharness_core.records.text import count
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.comparison import (
-    Aggregate,
     Comparison,
     ComparisonRow,
     Criterion,
@@ -184,7 +183,6 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         candidate,
         rows,
         deciding,
-        _aggregate(rows, scales, rules),
         needed,
         (*remarks.blockers, *remarks.notes),
         advice,
@@ -333,24 +331,3 @@ def _what_it_would_take(rows: Sequence[ComparisonRow], rules: _Rules) -> tuple[i
     option = "" if rules.max_seeds is None else f" (--max-seeds {needed})"
     wider = "" if any(failing) else ", or fewer with a wider --margin"
     return needed, f"It would take about {needed:,} seeds a side{option}{wider}."
-
-
-def _aggregate(
-    rows: Sequence[ComparisonRow], scales: Sequence[Scale], rules: _Rules
-) -> Aggregate | None:
-    if len(scales) < 2 or any(scale.gain <= 0 for scale in scales):
-        return None
-    finals = [row for row in rows if row.criterion == "final"]
-    base, candidate = (
-        [
-            (rules.sign * np.array(side.scores) - scale.start) / scale.gain
-            for side, scale in zip(sides, scales, strict=True)
-        ]
-        for sides in ([row.base for row in finals], [row.candidate for row in finals])
-    )
-    pairs = list(zip(base, candidate, strict=True))
-    return Aggregate(
-        interquartile_mean_interval(base),
-        interquartile_mean_interval(candidate),
-        probability_of_improvement(pairs, 1 - ALPHA / rules.candidates),
-    )

@@ -69,21 +69,13 @@ def found_lines(groups: Sequence[RunGroup]) -> list[str]:
     return first_lines(table_lines(rows), _MOST_TASK_ROWS + 1)
 
 
-def comparison_lines(comparison: Comparison, *, with_aggregate: bool = True) -> list[str]:
+def comparison_lines(comparison: Comparison) -> list[str]:
     """The numbers and notes that go under the summary. Of many tasks, each gets just a line."""
     lines, by_env = [], _by_env(comparison.rows)
     if len(by_env) > _MOST_TASK_TABLES:
         lines += ["", *_task_lines(comparison, by_env)]
     else:
         lines += [line for rows in by_env.values() for line in ("", *_table(comparison, rows))]
-    if with_aggregate and (aggregate := comparison.aggregate):
-        lines += [
-            "",
-            "all tasks, final value as a share of the base's gain",
-            f"  interquartile mean {estimate_text(aggregate.base_interquartile_mean)} against "
-            f"{estimate_text(aggregate.candidate_interquartile_mean)}, probability of improvement "
-            f"{estimate_text(aggregate.probability_of_improvement)}",
-        ]
     if comparison.notes:
         lines += ["", *(f"note: {note}" for note in first_lines(comparison.notes, _MOST_NOTES))]
     return lines

@@ -6,15 +6,9 @@ from typing import Literal
 import numpy as np
 import pytest
 
-from rlharness_core.experiments.loading import (
-    format_seeds,
-    load_experiment,
-    parse_seeds,
-    parse_settings,
-    presets,
-    write_experiment,
-)
-from rlharness_core.experiments.tables import read_table
+from rlharness_core.experiments.loading import load_experiment, presets, write_experiment
+from rlharness_core.experiments.seeds import format_seeds, parse_seeds
+from rlharness_core.experiments.tables import parse_settings, read_table
 from rlharness_core.experiments.values import convert
 from rlharness_core.records.errors import UsageError
 

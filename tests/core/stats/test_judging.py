@@ -235,8 +235,6 @@ def test_every_environment_has_to_pass_on_its_own_scale():
     found = judge(suite(-200), suite(-400))
     assert (found.verdict, found.deciding.env) == ("regressed", "Small-v0")
     assert found.margin == pytest.approx(100)
-    assert found.aggregate.base_interquartile_mean.value == pytest.approx(1)
-    assert found.aggregate.probability_of_improvement.value == pytest.approx(0.25)
     lacking = judge(suite(-200), runs(40, 5000, env="Big-v0"))
     assert lacking.verdict == "inconclusive"
     assert "no run in Small-v0" in lacking.summary
