@@ -209,3 +209,31 @@ def test_bad_input_is_one_line_and_stores_nothing(project, capfd, words, message
     error = capfd.readouterr().err
     assert (message in error, error.count("\n")) == (True, 1), error
     assert not (project / ".rlharness").exists()
+
+
+PLAYS = """\
+import pathlib, sys
+import gymnasium, torch
+env, weight = gymnasium.make("MountainCar-v0"), torch.nn.Parameter(torch.ones(1))
+optimizer = torch.optim.SGD([weight], 0.1)
+for _ in range(2):
+    env.reset(seed=0)
+    for _ in range(200):
+        env.step(1)
+    weight.sum().backward()
+    optimizer.step()
+pathlib.Path(sys.argv[2], "log.csv").write_text(f"step,{sys.argv[3]}\\n200,1\\n400,2\\n")
+"""
+
+
+@pytest.mark.parametrize(
+    ("column", "kept_as"), [("reward", "reward"), ("episode_return", "logged/episode_return")]
+)
+def test_the_episodes_are_the_learning_curve_and_a_log_stays_beside_them(project, column, kept_as):
+    run(name="logs", envs=[column], seeds=0)
+    commit(project, {"train.py": PLAYS})
+    (played,) = run(name="plays", envs=[column], seeds=0)
+    assert returns(played) == [-200, -200]  # A car that never pushes loses 1 at each of 200 steps.
+    assert played.history.curves[kept_as].values.tolist() == [1, 2]
+    with pytest.raises(rlharness.UsageError, match="'plays' from the environment's episodes"):
+        rlharness.compare("logs", "plays")

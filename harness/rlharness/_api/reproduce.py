@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from rlharness_core.checking.reproducing import CURVES, as_trace, compare_runs, 
 from rlharness_core.checking.trace import OUTPUTS, Trace
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.histories import unpack_curves
+from rlharness_core.records.histories import EPISODE_RETURN, Curve, unpack_curves
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.metric_difference import MetricDifference, first_difference
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult
+from rlharness_core.records.return_sources import has_logged_return
 from rlharness_core.records.secrets import masked
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.records.timings import is_timing
@@ -85,7 +87,9 @@ def reproduce(run_id: str, *, python: str | Path | None = None) -> Reproduction:
         again, trace = repeats.run()
         same_end = (again.status, again.fingerprint) == (recorded.status, recorded.fingerprint)
         on_a_stopped_clock = repeats.on_a_stopped_clock if same_end else lambda: None
-        first, changed = repeats.as_recorded()
+        if stored.command and recorded.saved is None and has_logged_return(again.history.curves):
+            curves.pop(EPISODE_RETURN, None)  # It was a log's then, and the log is compared.
+        first, changed = repeats.as_recorded(curves)
         compared = compare_runs(first, trace, on_a_stopped_clock, changed, store.project)
     # Where training itself differs, no run is spent on telling timings from the rest.
     found = [d for d in compared.differences if same_end or not is_timing(d.name)]
@@ -153,7 +157,7 @@ class _Repeats:
         end = (self._recorded.status, self._recorded.fingerprint)
         return trace if (result.status, result.fingerprint) == end else None
 
-    def as_recorded(self) -> tuple[Trace, dict[str, str]]:
+    def as_recorded(self, curves: Mapping[str, Curve]) -> tuple[Trace, dict[str, str]]:
         """The recorded run, and the digests of the files that it wrote and that have changed."""
         store, run_id, folder = self._store, self._run.run_id, next(self._folders)
         out, changed = store.out_folder(run_id), {}
@@ -161,7 +165,6 @@ class _Repeats:
             changed = link_saved_files(self._recorded, store.project, out, folder / OUTPUTS)
         else:
             store.download_saved_files(self._run, folder / OUTPUTS / "out")
-        curves = unpack_curves(self._recorded.history)
         return as_trace(folder, curves, [str(out), str(store.project)]), changed
 
 

@@ -17,6 +17,8 @@ from rlharness_core.records.text_samples import TextSamples
 HISTORY_VERSION = 1
 
 RunStatus = Literal["finished", "diverged", "failed", "interrupted", "running"]
+ReturnSource = Literal["environment", "log", "trainer"]
+"""Who gave the learning curve: the episodes as the probe saw them, a log, or `update()`."""
 
 EPISODE_RETURN = "episode_return"
 """The learning curve: mean undiscounted return of the training episodes that just ended."""
@@ -74,6 +76,8 @@ class RunHistory:
     """The agent or setting, where a file or folder of logs holds several."""
     source: str | None = None
     """The file or folder that the run was read from."""
+    return_source: ReturnSource | None = None
+    """Recorded for the runs that rlharness made."""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ def run_result(
         config=manifest.config,
         provenance=manifest.provenance(snapshot.platform),
         samples=snapshot.samples,
+        return_source=snapshot.return_source,
     )
     return RunResult(
         run_id=run_id,

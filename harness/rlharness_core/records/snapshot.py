@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.format_version import check_stamp, stamp
-from rlharness_core.records.histories import RunStatus
+from rlharness_core.records.histories import ReturnSource, RunStatus
 from rlharness_core.records.text_samples import (
     SAMPLES_FILE,
     TextSamples,
@@ -59,6 +59,8 @@ class Snapshot:
     samples: Sequence[TextSamples] = field(default=(), repr=False)
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     """As in a manifest, for each of the project's files that it used."""
+    return_source: ReturnSource = "trainer"
+    """Before version 3 it was not recorded, and only a curve's other name tells of a log."""
     # What follows is of a command only.
     packages: Mapping[str, str] = field(default_factory=dict, repr=False)
     written: Sequence[str] = field(default=(), repr=False)

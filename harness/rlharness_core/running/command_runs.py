@@ -21,8 +21,9 @@ from rlharness_core.logs.groups import read_run
 from rlharness_core.probe.machine import describe_platform
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.file_set import FileSet
-from rlharness_core.records.histories import EPISODE_RETURN, Curve, RunHistory, pack_curves
+from rlharness_core.records.histories import Curve, RunHistory, pack_curves
 from rlharness_core.records.progress import note
+from rlharness_core.records.return_sources import with_episodes
 from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.running.source_digests import used_sources
 from rlharness_core.running.training import DIVERGED, JobProgress
@@ -87,6 +88,7 @@ class _Ended:
         inputs, out = run.inputs, f"{run.folders.out}/"
         self._went_on = any(inputs.has_read(path) for path in inputs.read if path.startswith(out))
         """Whether it read what an earlier attempt had left, and so did not start from nothing."""
+        self._episodes = None if self._went_on else self._record.episode_returns
         self._files = run.folders.outputs(inputs.written, earlier_too=self._went_on)
 
     def snapshot(self, cpu_seconds: float) -> Snapshot:
@@ -119,7 +121,13 @@ class _Ended:
                 problem, output = "left a log that cannot be read", str(error)
         curves = self._curves(logged)
         env_steps = (0 if self._went_on else record.env_steps) or _last_step(curves)
-        snapshot = Snapshot(self._seed, logged.status, env_steps, pack_curves(curves))
+        snapshot = Snapshot(
+            self._seed,
+            logged.status,
+            env_steps,
+            pack_curves(curves),
+            return_source="environment" if self._episodes else "log",
+        )
         if not problem:
             if record.diverged:
                 snapshot = replace(snapshot, status="diverged", error=DIVERGED)
@@ -132,18 +140,18 @@ class _Ended:
         )
 
     def _curves(self, logged: RunHistory) -> dict[str, Curve]:
-        """Logs under `{out}` come first, then the episodes that the probe saw, then the rest.
+        """The episodes that the probe saw come first, then logs under `{out}`, then the rest.
 
         If it went on from an earlier attempt, only its own logs know how far it had come.
         """
         curves, record = dict(logged.curves), self._record
-        if record.episode_returns and not self._went_on:
-            curves.setdefault(EPISODE_RETURN, record.episode_returns)
         if self._command.reads_all_logs:
             try:
                 curves = {**self._logs(under_out=False).curves, **curves}
             except UsageError as error:
                 note(f"note: seed {self._seed}'s own logs are left out: {error}")
+        if self._episodes:
+            curves = with_episodes(curves, self._episodes)
         if curves and record.optimizer_steps and not self._went_on:
             count = Curve(np.array([_last_step(curves)]), np.array([record.optimizer_steps], float))
             curves.setdefault("optimizer_steps", count)

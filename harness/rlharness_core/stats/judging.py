@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.histories import RunGroup
+from rlharness_core.records.histories import EPISODE_RETURN, RunGroup
 from rlharness_core.records.text import count
 from rlharness_core.records.verdicts import Verdict
 from rlharness_core.stats.comparison import (
@@ -42,6 +42,7 @@ from rlharness_core.stats.scoring import (
     pair_by_env,
     remark_on_lengths,
     require_one_axis,
+    require_one_source,
     runs_by_env,
     score_env,
     shared_range,
@@ -123,6 +124,8 @@ def _compare(base: RunGroup, candidate: RunGroup, rules: _Rules) -> Comparison:
         for group in (base, candidate)
     )
     require_one_axis(old, new, remarks)
+    if rules.metric == EPISODE_RETURN:
+        require_one_source(old, new)
     envs = [_score(*pair, rules, remarks) for pair in pair_by_env(old, new, remarks)]
     scales = [measure_scale(env.base, rules.margin, env.logged_from_start) for env in envs]
     if rules.lower_is_better is None and any(scale.trend < 0 for scale in scales):

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from rlharness_core.records.metric_names import (
     OPTIMIZER_STEPS,
     TRAINING_STEPS,
     axis_of,
+    is_return,
 )
+from rlharness_core.records.return_sources import describe_source, sources_differ
 from rlharness_core.records.text import count, listed
 from rlharness_core.stats.comparison import Criterion
 from rlharness_core.stats.curves import (
@@ -117,6 +120,26 @@ def require_one_axis(base: RunGroup, candidate: RunGroup, remarks: Remarks) -> N
         remarks.notes.append(f"the steps are taken to be alike, though it seems that {counted}")
     elif others := axes.keys() - {ENV_STEP_AXIS, FINAL_SCORES}:
         remarks.notes.append(f"the steps count {others.pop()}, not env steps")
+
+
+def require_one_source(base: RunGroup, candidate: RunGroup) -> None:
+    """Refuse learning curves that measure the return in different ways."""
+    kinds = {
+        (run.return_source, describe_source(run)): (run, group.name)
+        for group in (base, candidate)
+        for run in group.runs
+        if EPISODE_RETURN in run.curves
+    }
+    for (one, its_group), (other, others_group) in combinations(kinds.values(), 2):
+        if sources_differ(one, other):
+            shared = sorted(filter(is_return, one.curves.keys() & other.curves.keys()))
+            names = [name for name in shared if name != EPISODE_RETURN]
+            raise UsageError(
+                f"the {EPISODE_RETURN} of {its_group!r} comes from {describe_source(one)}, and "
+                f"that of {others_group!r} from {describe_source(other)}, so equal training could "
+                "score differently; "
+                + (f"use --metric {names[0]}" if names else "run both, or import both sides' logs")
+            )
 
 
 def runs_by_env(groups: Sequence[RunGroup]) -> dict[str | None, tuple[RunGroup, ...]]:

@@ -44,6 +44,7 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
         config=manifest.config,
         provenance=manifest.provenance(snapshot.platform if snapshot else None),
         samples=snapshot.samples if snapshot else (),
+        return_source=snapshot.return_source if snapshot else None,
     )
     return Loaded(history, manifest)
 

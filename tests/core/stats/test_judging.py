@@ -409,3 +409,38 @@ def test_each_p_is_below_alpha_just_where_its_interval_misses_zero():
 def test_a_longer_side_is_not_scored_by_a_point_from_long_before():
     with pytest.raises(UsageError, match="logged no episode_return between steps 0 and 1,000"):
         judge(runs(5, last=3000, every=3000), runs(5))
+
+
+def logged_as(name, **fields):
+    """Runs whose learning curve a log gave under another name."""
+    return [replace(r, curves={**r.curves, name: r.curves[RETURN]}, **fields) for r in runs(40)]
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "words"),
+    [
+        (runs(40, return_source="environment"), runs(40, return_source="log"), "from a log, so"),
+        (runs(40, return_source="environment"), logged_as("reward"), "a log's reward.*run both"),
+        (runs(40, return_source="trainer"), logged_as("rollout/ep_rew_mean"), "from the trainer"),
+        (
+            logged_as("charts/episodic_return", return_source="environment"),
+            logged_as("charts/episodic_return"),
+            "use --metric charts/episodic_return",
+        ),
+    ],
+)
+def test_returns_from_different_sources_get_no_verdict(base, candidate, words):
+    for sides in ((base, candidate), (candidate, base), (base, [*base, candidate[0]])):
+        with pytest.raises(UsageError, match="equal training could score differently"):
+            judge(*sides)
+    with pytest.raises(UsageError, match=words):
+        judge(base, candidate)
+
+
+def test_returns_that_may_be_one_measure_are_compared():
+    seen, own = runs(40, return_source="environment"), runs(40, return_source="trainer")
+    moving = logged_as("rollout/ep_rew_mean")
+    for sides in ((seen, own), (seen, runs(40)), (own, logged_as("reward")), (moving, moving)):
+        assert judge(*sides).verdict == "no-worse"
+    beside = logged_as("rollout/ep_rew_mean", return_source="environment")
+    assert judge(beside, moving, metric="rollout/ep_rew_mean").verdict == "no-worse"
