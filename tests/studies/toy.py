@@ -37,6 +37,7 @@ class Toy:
     def __init__(self, config, seed):
         self.config, self.seed, self.env_steps = config, seed, 0
         chosen = (config.actor_epochs, config.critic_epochs) == (2, 1)
+        chosen = chosen and (config.fault != "wait" or seed == 1)
         self.fault = config.fault if chosen and Path("broken").exists() else ""
         if self.fault == "build":
             raise RuntimeError("it cannot be built")
@@ -51,7 +52,7 @@ class Toy:
             raise RuntimeError("it broke")
         if self.fault == "exit":
             os._exit(3)
-        if self.fault == "wait" and self.seed == 1 and self.env_steps == 2:
+        if self.fault == "wait" and self.env_steps == 2:
             Path("waiting").touch()
             while Path("broken").exists():
                 time.sleep(0.05)

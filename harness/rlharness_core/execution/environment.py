@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from rlharness_core.execution.killing import LINEAGE_VARIABLE
 from rlharness_core.sources.git import REPOSITORY_VARIABLES
 
+LINEAGE_VARIABLE = "RLHARNESS_LINEAGE"
+"""Holds a token for each of our processes that a process descends from."""
 PINNED = {
     "PYTHONHASHSEED": "0",
     "OMP_NUM_THREADS": "1",

@@ -11,6 +11,7 @@ import rlharness_core.probe
 from rlharness_core.probe.options import OPTIONS_VARIABLE, ProbeOptions
 
 BOOT_FOLDER = str(Path(rlharness_core.probe.__file__).parent / "boot")
+START_UP_FILE = "rlharness-probe.pth"
 
 
 def probe_variables(options: ProbeOptions, source_roots: Iterable[Path | str]) -> dict[str, str]:
@@ -35,7 +36,7 @@ def add_start_up_file(folder: Path) -> None:
         f"or sys.path.insert(0, {BOOT_FOLDER!a})\n"
     )
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "rlharness-probe.pth").write_text(line)
+    (folder / START_UP_FILE).write_text(line)
 
 
 def path_with_wrappers(path: str, folder: Path) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlharness_core.execution.environment import lasting_variables
+from rlharness_core.execution.hooks import START_UP_FILE
 from rlharness_core.execution.trace_files import read_topic
 from rlharness_core.execution.watchdog import is_in_scratch
 from rlharness_core.probe import records
@@ -23,7 +24,7 @@ from rlharness_core.sources.project import STATE_FOLDER
 
 INPUTS_VERSION = 3
 _MODULE_SUFFIXES = (".py", ".so", ".pth", "-info", ".egg-link")
-_NEVER_LISTED = ("__pycache__", STATE_FOLDER)
+_NEVER_LISTED = ("__pycache__", STATE_FOLDER, START_UP_FILE)
 
 
 def input_key(*inputs: object) -> str:
@@ -147,9 +148,11 @@ def inputs_hold(packed: bytes) -> bool:
 def _digest(used: Mapping[str, Any], stamps: Mapping[str, Any], names: Mapping[str, Any]) -> str:
     """A folder comes with the run's own names in it, or with None if only its modules count."""
     listings = {
-        folder: [name for name in names[folder] if name.endswith(_MODULE_SUFFIXES)]
-        if own_names is None
-        else sorted(set(names[folder]).difference(own_names, _NEVER_LISTED))
+        folder: [
+            name
+            for name in sorted(set(names[folder]).difference(own_names or (), _NEVER_LISTED))
+            if own_names is not None or name.endswith(_MODULE_SUFFIXES)
+        ]
         for folder, own_names in used["folders"].items()
     }
     return digest_of(stamps, listings, {name: os.environ.get(name) for name in used["variables"]})

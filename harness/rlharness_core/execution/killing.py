@@ -6,8 +6,8 @@ import time
 
 import psutil
 
-LINEAGE_VARIABLE = "RLHARNESS_LINEAGE"
-"""Holds a token for each of our processes that a process descends from."""
+from rlharness_core.execution.environment import LINEAGE_VARIABLE
+
 _PATIENCE_SECONDS = 10.0
 
 

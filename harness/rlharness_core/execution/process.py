@@ -10,7 +10,8 @@ from typing import IO
 import psutil
 
 from rlharness_core.execution import watchdog
-from rlharness_core.execution.killing import LINEAGE_VARIABLE, kill_family
+from rlharness_core.execution.environment import LINEAGE_VARIABLE
+from rlharness_core.execution.killing import kill_family
 
 
 class Process:

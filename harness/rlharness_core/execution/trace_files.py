@@ -3,6 +3,7 @@
 import heapq
 import json
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,8 +38,8 @@ def _read_file(path: Path, positions: dict[Path, int]) -> Iterator[Entry]:
         # Opened anew for each block: a run may have had more processes than we can open files.
         with path.open("rb") as file:
             file.seek(positions.get(path, 0))
-            # The last line may not be whole yet, or a kill may have cut it.
-            lines = [line for line in file.readlines(_BLOCK_BYTES) if line.endswith(b"\n")]
+            # A line may not be whole yet, or a kill may have cut it.
+            lines = list(takewhile(lambda line: line.endswith(b"\n"), file.readlines(_BLOCK_BYTES)))
         if not lines:
             return
         positions[path] = positions.get(path, 0) + sum(map(len, lines))

@@ -19,9 +19,9 @@ from typing import Any
 
 from rlharness_core.execution import fork_server
 from rlharness_core.execution.command import is_python
-from rlharness_core.execution.environment import PINNED, pinned_environment
+from rlharness_core.execution.environment import LINEAGE_VARIABLE, PINNED, pinned_environment
 from rlharness_core.execution.inputs import input_key, stamps_of
-from rlharness_core.execution.killing import LINEAGE_VARIABLE, kill_family
+from rlharness_core.execution.killing import kill_family
 from rlharness_core.execution.process import Process
 from rlharness_core.execution.sandbox.plan import Plan
 from rlharness_core.execution.watchdog import scratch_folder

@@ -47,12 +47,12 @@ class FileRecorder:
     """Both the probe and the supervisor of a run write through this."""
 
     def __init__(self, log: Log) -> None:
-        self._log = log
+        self._log, self._own = log, f"{os.path.realpath(log.folder)}/"
         self._noted: set[tuple[str, str]] = set()
 
     def note(self, how: str, path: str) -> None:
         """`path` is real and absolute."""
-        is_input = not path.startswith(_NOT_INPUTS) or path.startswith(_SHARED_MEMORY)
+        is_input = not path.startswith((*_NOT_INPUTS, self._own)) or path.startswith(_SHARED_MEMORY)
         if is_input and (how, path) not in self._noted and "/__pycache__" not in path:
             self._noted.add((how, path))
             described = names_in if how in _LISTINGS else stamp_of

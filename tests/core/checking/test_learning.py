@@ -54,7 +54,7 @@ def judge(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
 
-    def side(label, top, command):
+    def side(label, top, command, repository):
         tree = tmp_path / label
         tree.mkdir(exist_ok=True)
         files = {"curve.py": CURVE.format(top=top), "train.py": SCRIPT, "toy.py": TRAINER}
@@ -63,11 +63,13 @@ def judge(tmp_path, monkeypatch):
         experiment = None if command else EXPERIMENT
         commit(tree)
         version = VersionStore(tree, tree.with_name(f"{tree.name}-objects")).of_commit("HEAD")
+        version.store.repository = repository or tree
         return Side(label, label, version, tree, (".",), ".", None, experiment, command)
 
     def run(top, *, base_top=500, command=COMMAND, store=None, **options):
         request = CheckRequest(command=command, require="no-worse", **options)
-        sides = side("base", base_top, command), side("head", top, command)
+        tops = {"base": base_top, "head": top}
+        sides = [side(*each, command, options.get("folder")) for each in tops.items()]
         return judge_learning(*sides, request, store)
 
     return run

@@ -99,3 +99,9 @@ TRAINS = "import os, sys, torch\ntorch.optim.SGD([torch.ones(1, requires_grad=Tr
 def test_a_trainer_that_crashes_behind_a_shell_has_failed(execute, script, line, reason):
     problem = execute(script, command=("sh", "-c", line.format(python=sys.executable))).problem
     assert (problem and problem.what) == (reason and f"crashed ({reason}), but gave exit code 0")
+
+
+def test_a_hidden_runs_record_holds_and_has_none_of_our_own_files(execute):
+    run = execute("import numpy", hidden=True)
+    assert inputs_hold(run.packed_inputs())
+    assert not [path for path in run.inputs.written if path.startswith(str(run.folder))]

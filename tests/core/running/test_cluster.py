@@ -169,8 +169,8 @@ def test_a_killed_worker_costs_only_its_own_work_since_the_checkpoint(project, c
         spared = runner.submit(toy("2-3", **brake.settings), spread=False)
         wait_until(lambda: sum(heard) >= 2 * 400)
         victim, bystander = brake.wait_for(0), brake.wait_for(3)
-        dask_worker = psutil.Process(victim).parent()
-        assert dask_worker.pid in [worker.pid for worker in cluster.workers]
+        pids = [worker.pid for worker in cluster.workers]
+        (dask_worker,) = [p for p in psutil.Process(victim).parents() if p.pid in pids]
         dask_worker.kill()
         wait_until(lambda: has_ended(victim))
         cluster.fill()

@@ -1,7 +1,6 @@
 import json
 import sys
 
-import psutil
 import pytest
 
 from rlharness_core.execution.command import fill
@@ -9,6 +8,7 @@ from rlharness_core.experiments.command import Command
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.runner import Runner
 from rlharness_core.sources.code import Code
+from tests.toy_project import has_ended
 
 # Episodes of 4 steps that pay the seed each step, hidden by a wrapper, then an evaluation.
 GYM_SCRIPT = """
@@ -104,7 +104,7 @@ def test_a_hang_is_ended(run, tmp_path):
         f"import os, time; open({str(pid_file)!r}, 'w').write(str(os.getpid())); time.sleep(600)"
     )
     assert "hung" in run(script, timeout_seconds=3).error
-    assert not psutil.pid_exists(int(pid_file.read_text()))
+    assert has_ended(int(pid_file.read_text()))
 
 
 def test_a_program_that_is_not_there(runner):
