@@ -175,7 +175,7 @@ def test_a_command_that_needs_its_secret_again_asks_for_it(project):
 def test_a_study_stores_no_secret(project):
     (project / "train.py").write_text(LOGS)
     command = [sys.executable, "train.py", "{out}", "{x}", "{seed}", "--token=SECRETflag"]
-    table = {"name": "s", "seeds": "0", "held_out_seeds": "5-6", "space": {"x": [1]}}
+    table = {"name": "s", "seeds": "0", "held_out_seeds": "5-7", "space": {"x": [1]}}
     result = rlharness.study(table, command=command, settings={"x": 1}, jobs=1)
     assert [trial.state for trial in result.trials] == ["complete"]
     assert "SECRET" not in repr(result)

@@ -117,7 +117,8 @@ class Inputs:
         """
 
         def is_input(path: str) -> bool:
-            return not is_in_scratch(path) and not (out and f"{path}/".startswith(f"{out}/"))
+            is_ours = is_in_scratch(path) or path.endswith(f"/{START_UP_FILE}")
+            return not is_ours and not (out and f"{path}/".startswith(f"{out}/"))
 
         files = {
             path: stamp

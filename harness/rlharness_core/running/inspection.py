@@ -10,7 +10,6 @@ from pathlib import Path
 
 from rlharness_core.execution.command import fill, is_python, with_interpreter
 from rlharness_core.execution.environment import pinned_environment
-from rlharness_core.execution.inputs import digest_of
 from rlharness_core.experiments.command import Command, Job
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
@@ -51,7 +50,7 @@ def inspect(channel: Channel, job: Job, python: str | None) -> Inspection:
     else:
         inspection = _inspect_experiment(channel, job)
     hardware = [inspection.platform.get(part) for part in ("cpu", "gpu", "gpu_driver")]
-    return replace(inspection, machine_key=digest_of(channel.machine_key, sys.executable, hardware))
+    return replace(inspection, machine_key=repr((channel.machine_key, sys.executable, hardware)))
 
 
 def _inspect_command(channel: Channel, command: Command, python: str | None) -> Inspection:

@@ -4,11 +4,13 @@ import functools
 import hashlib
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rlharness_core.execution.inputs import Inputs
 from rlharness_core.probe.files import stamp_of
 from rlharness_core.sources.files import belongs_to
+
+if TYPE_CHECKING:  # A trainer's own environment loads this module, and may lack psutil.
+    from rlharness_core.execution.inputs import Inputs
 
 _OURS = ("rlharness_core", "_rlharness_probe", "sitecustomize", "__main__")
 _LARGEST_DIGESTED_BYTES = 5_000_000
@@ -49,7 +51,7 @@ def loaded_sources(tree: Path, trainer: str) -> dict[str, Source]:
     return sources
 
 
-def used_sources(tree: Path, inputs: Inputs) -> dict[str, Source]:
+def used_sources(tree: Path, inputs: "Inputs") -> dict[str, Source]:
     """The project's files that a run ran or read and did not write, by their names."""
     sources = {}
     for path in sorted((inputs.ran | inputs.read) - inputs.written):

@@ -14,6 +14,7 @@ import torch
 
 from tests.core.checking.toy import FILES, Repository, codes, place
 from tests.support import RLHARNESS, git
+from tests.toy_project import has_ended
 
 BUG = ("gamma=0.9", "gamma=0.5")
 
@@ -160,7 +161,7 @@ def test_ctrl_c_leaves_the_repository_and_no_process(toy, tmp_path, monkeypatch)
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
-    assert children and not any(child.is_running() for child in children)
+    assert children and all(has_ended(child.pid) for child in children)
     assert not list(scratch.iterdir())
     assert state() == before
     assert toy.check(updates=1).verdict == "changed"
