@@ -86,3 +86,13 @@ def test_a_file_too_large_for_a_log_is_passed_over(project, capfd):
     result = run("starts-over")
     assert (result.status, returns(result)) == ("finished", [1, 2, 3, 4, 5])
     assert "samples.jsonl is too large to read as a log" in capfd.readouterr().err
+
+
+def test_a_report_that_cannot_be_written_costs_no_verdict(project):
+    step = "import torch; w = torch.ones(1, requires_grad=True); w.sum().backward()\n"
+    commit(project, {"train.py": step + "torch.optim.SGD([w], 0.1).step()"})
+    edit(project / "train.py", "0.1", "0.2")
+    (project / ".rlharness").mkdir()
+    (project / ".rlharness/reports").write_text("in the way")
+    result = rlharness.check(command=[sys.executable, "train.py"], cause_seconds=0)
+    assert (result.verdict, result.warnings[-1].code) == ("changed", "not_recorded")

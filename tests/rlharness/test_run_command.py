@@ -237,3 +237,23 @@ def test_the_episodes_are_the_learning_curve_and_a_log_stays_beside_them(project
     assert played.history.curves[kept_as].values.tolist() == [1, 2]
     with pytest.raises(rlharness.UsageError, match="'plays' from the environment's episodes"):
         rlharness.compare("logs", "plays")
+
+
+SPAWNS = """\
+import sys, torch
+def train(rank, port):
+    torch.distributed.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], 0.1)
+    for _ in range(20):
+        optimizer.step()
+    torch.distributed.barrier()
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(train, sys.argv[1:], nprocs=2, start_method="fork")
+"""
+
+
+def test_ranks_that_set_no_variable_count_each_step_once(project, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    commit(project, {"train.py": SPAWNS})
+    (result,) = rlharness.run(command=[sys.executable, "train.py", "{port}"]).runs
+    assert (result.status, result.optimizer_steps) == ("finished", 20)

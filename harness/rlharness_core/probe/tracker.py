@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import sys
 import weakref
 from typing import Any
 
 from . import tensors
 from .exits import at_exit
+from .identity import rank
 from .log import Log
 from .machine import describe_platform
 from .records import Fingerprint, NewLearner, OptimizerStep, Platform
@@ -23,7 +25,7 @@ class Tracker(StepListener):
     def step_done(self, optimizer: Any) -> None:
         if self._pid != os.getpid():
             self._pid = os.getpid()
-            self._updates.write(NewLearner(os.environ.get("RANK", "0"), {}))
+            self._updates.write(NewLearner(_rank_in_group(), {}))
             self._process.write(Platform(describe_platform()))
             at_exit(self._finish)
         if optimizer not in self._optimizers:
@@ -40,3 +42,10 @@ class Tracker(StepListener):
             digest.update(tensors.memory(dense))
             finite = finite and tensors.is_finite(dense)
         self._updates.write(Fingerprint(digest.hexdigest(), finite))
+
+
+def _rank_in_group() -> str:
+    """`torch.multiprocessing.spawn` sets no variable, so the process group knows best."""
+    distributed = sys.modules["torch"].distributed
+    is_in_group = distributed.is_available() and distributed.is_initialized()
+    return str(distributed.get_rank()) if is_in_group else rank()
