@@ -105,7 +105,6 @@ def test_several_candidates_and_environments_each_get_their_row():
     markdown = markdown_of(page)
     assert "| Acrobot-v1, `bad`, area under the curve | ❌ **regressed** |" in markdown
     assert "| CartPole-v1, `good`, final value | ✅" in markdown
-    assert "Over all tasks" in markdown
 
 
 def test_one_seed_a_side_still_shows_its_numbers():

@@ -16,7 +16,7 @@ from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.metric_difference import MetricDifference, first_difference
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult
-from rlharness_core.records.return_sources import has_logged_return
+from rlharness_core.records.return_sources import LOGGED_RETURN, has_logged_return
 from rlharness_core.records.secrets import masked
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.records.timings import is_timing
@@ -87,9 +87,7 @@ def reproduce(run_id: str, *, python: str | Path | None = None) -> Reproduction:
         again, trace = repeats.run()
         same_end = (again.status, again.fingerprint) == (recorded.status, recorded.fingerprint)
         on_a_stopped_clock = repeats.on_a_stopped_clock if same_end else lambda: None
-        if stored.command and recorded.saved is None and has_logged_return(again.history.curves):
-            curves.pop(EPISODE_RETURN, None)  # It was a log's then, and the log is compared.
-        first, changed = repeats.as_recorded(curves)
+        first, changed = repeats.as_recorded()
         compared = compare_runs(first, trace, on_a_stopped_clock, changed, store.project)
     # Where training itself differs, no run is spent on telling timings from the rest.
     found = [d for d in compared.differences if same_end or not is_timing(d.name)]
@@ -149,7 +147,15 @@ class _Repeats:
             (result,) = future.result()
             self.secrets = runner.secrets_of(manifest)
         self.used = masked(as_run_again(manifest, inspected.result(), result), self.secrets)
-        return result, as_trace(folder, result.history.curves, own_folders_in(folder / OUTPUTS))
+        is_old = manifest.command and self._recorded.saved is None
+        self._return_may_be_a_logs = is_old and has_logged_return(result.history.curves)
+        curves = self._comparable(result.history.curves)
+        return result, as_trace(folder, curves, own_folders_in(folder / OUTPUTS))
+
+    def _comparable(self, curves: Mapping[str, Curve]) -> dict[str, Curve]:
+        """In a run stored before version 3, a log came before the episodes. The log is compared."""
+        moved = (EPISODE_RETURN, LOGGED_RETURN) if self._return_may_be_a_logs else ()
+        return {name: curve for name, curve in curves.items() if name not in moved}
 
     def on_a_stopped_clock(self) -> Trace | None:
         note("some values differ; running again on another clock, to see whether they are timings")
@@ -157,7 +163,7 @@ class _Repeats:
         end = (self._recorded.status, self._recorded.fingerprint)
         return trace if (result.status, result.fingerprint) == end else None
 
-    def as_recorded(self, curves: Mapping[str, Curve]) -> tuple[Trace, dict[str, str]]:
+    def as_recorded(self) -> tuple[Trace, dict[str, str]]:
         """The recorded run, and the digests of the files that it wrote and that have changed."""
         store, run_id, folder = self._store, self._run.run_id, next(self._folders)
         out, changed = store.out_folder(run_id), {}
@@ -165,6 +171,7 @@ class _Repeats:
             changed = link_saved_files(self._recorded, store.project, out, folder / OUTPUTS)
         else:
             store.download_saved_files(self._run, folder / OUTPUTS / "out")
+        curves = self._comparable(unpack_curves(self._recorded.history))
         return as_trace(folder, curves, [str(out), str(store.project)]), changed
 
 
