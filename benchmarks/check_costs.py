@@ -25,7 +25,7 @@ from rlharness_core.checking.options import build_request
 from rlharness_core.checking.procedure import run_check
 from rlharness_core.execution.environment import PINNED
 from rlharness_core.execution.hooks import probe_variables
-from rlharness_core.probe.options import ProbeOptions, Tracing
+from rlharness_core.probe.wire.options import ProbeOptions, Tracing
 
 SB3_SCRIPT = """\
 import sys

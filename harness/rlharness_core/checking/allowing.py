@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Self
 
 from rlharness_core.experiments.values import suggestion
-from rlharness_core.probe.signals import KINDS, Kind
+from rlharness_core.probe.wire.signals import KINDS, Kind
 from rlharness_core.records.errors import UsageError
 
 _NARROWED_BY_NAME = ("metrics", "saved")

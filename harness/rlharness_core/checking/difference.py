@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.result import Divergence
 from rlharness_core.checking.trace import Stream, TensorId, Trace
-from rlharness_core.probe.signals import SIGNAL_ORDER, EventField, Kind, Signal
+from rlharness_core.probe.wire.signals import SIGNAL_ORDER, EventField, Kind, Signal
 from rlharness_core.records.text import count
 
 AT_THE_END_NS = 2**63

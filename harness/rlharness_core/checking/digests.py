@@ -13,7 +13,7 @@ from rlharness_core.checking.evaluations import evaluation_length, first_evaluat
 from rlharness_core.checking.pairing import Pairing, first_mismatch, pair_up
 from rlharness_core.checking.tolerances import HyperparameterError, tolerance_of
 from rlharness_core.checking.trace import Stream, Tensor, Trace
-from rlharness_core.probe.signals import ENVIRONMENT_FIELDS
+from rlharness_core.probe.wire.signals import ENVIRONMENT_FIELDS
 from rlharness_core.records.text import count
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 from rlharness_core.checking.trace import Trace
-from rlharness_core.probe.parts import Part
+from rlharness_core.probe.wire.parts import Part
 
 T = TypeVar("T")
 SideName = Literal["base", "head"]

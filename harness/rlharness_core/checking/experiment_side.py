@@ -25,7 +25,7 @@ def _train(experiment: Any, folder: Path, out: Path) -> None:
 
     log = sys.modules["_rlharness_probe.install"].logs["streams"]
     log_metrics = partial(
-        sys.modules["_rlharness_probe.loggers"].log_metrics, log, "the trainer's metrics"
+        sys.modules["_rlharness_probe.libraries.loggers"].log_metrics, log, "the trainer's metrics"
     )
     trainer_class = configs.import_object(experiment.trainer)
     config, _ = configs.build_config(trainer_class, experiment.settings)
@@ -54,7 +54,7 @@ def _train(experiment: Any, folder: Path, out: Path) -> None:
 def main(mode: str, description: str, out: str) -> None:
     from rlharness_core.experiments.experiment import Experiment
     from rlharness_core.experiments.validation import resolve
-    from rlharness_core.probe.options import OPTIONS_VARIABLE
+    from rlharness_core.probe.wire.options import OPTIONS_VARIABLE
     from rlharness_core.records.errors import UsageError
 
     folder = Path(os.environ[OPTIONS_VARIABLE]).parent

@@ -10,8 +10,8 @@ from rlharness_core.checking.evidence import Order
 from rlharness_core.checking.pairing import Pairing, pair_up
 from rlharness_core.checking.replay.blocks import Array, numbers
 from rlharness_core.checking.trace import Tensor, Trace
-from rlharness_core.probe.inventory import VALUES_FILE
-from rlharness_core.probe.parts import Part
+from rlharness_core.probe.wire.parts import Part
+from rlharness_core.probe.wire.records import VALUES_FILE
 
 _CLOSE = 1e-5
 

@@ -15,7 +15,7 @@ from rlharness_core.checking.outputs.comparing import (
 )
 from rlharness_core.checking.trace import OUTPUTS, Trace
 from rlharness_core.execution.run_folders import ELSEWHERE
-from rlharness_core.probe.records import Logged
+from rlharness_core.probe.wire.records import Logged
 from rlharness_core.records.histories import Curve
 from rlharness_core.records.snapshot import Snapshot
 from rlharness_core.running.command_runs import file_digest

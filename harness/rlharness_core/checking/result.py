@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.probe.signals import Kind, Signal
+from rlharness_core.probe.wire.signals import Kind, Signal
 from rlharness_core.records.verdicts import Requirement, Verdict
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from rlharness_core.execution.command import fill
 from rlharness_core.execution.fork_server import COLD_MARKER
 from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.execution.run_folders import HiddenFolders
-from rlharness_core.probe.options import ProbeOptions, Replaying, Tracing
+from rlharness_core.probe.wire.options import ProbeOptions, Replaying, Tracing
 from rlharness_core.records.progress import note
 from rlharness_core.records.secrets import Secrets
 from rlharness_core.records.snapshot import INPUTS_FILE

@@ -15,7 +15,7 @@ from typing import Any
 from rlharness_core.execution.evaluation import Activity, training_environments
 from rlharness_core.execution.inputs import Inputs
 from rlharness_core.execution.trace_files import Entry, read_topic
-from rlharness_core.probe import records
+from rlharness_core.probe.wire import records
 
 RUN_FACTS = "facts.json"
 OUTPUTS, FIRST_STAGE_OUTPUTS = "outputs", "first-outputs"

@@ -31,6 +31,20 @@ VOLATILE = frozenset(
 )
 """They differ from one terminal, test or CI job to the next, so they count as a run's inputs only
 if its own Python code reads them. Every other variable always counts."""
+TRACKER_SWITCHES = {
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "COMET_AUTO_LOG_DISABLE": "true",
+    "COMET_START_ONLINE": "false",
+    "COMET_ERROR_TRACKING_ENABLE": "false",
+    "COMET_INTERNAL_REPORTING": "false",
+    "NEPTUNE_MODE": "offline",
+    "CLEARML_OFFLINE_MODE": "1",
+    "MLFLOW_TRACKING_URI": "",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+"""The environment variables of a hidden run."""
 
 
 def pinned_environment(python: str | None = None) -> dict[str, str]:

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import psutil
 
+from rlharness_core.execution import fork_server
 from rlharness_core.execution.inputs import Inputs
 from rlharness_core.execution.trace_files import read_topic
-from rlharness_core.probe import records
-from rlharness_core.probe.crashes import STACK_FILE, STACK_SIGNAL
+from rlharness_core.probe.wire import records
+from rlharness_core.probe.wire.records import STACK_FILE, STACK_SIGNAL
 from rlharness_core.records.text import listed
 
+_FORKED_WITHOUT_EXEC = 0x40
+"""Linux's PF_FORKNOEXEC."""
 _WAITING_FOR_RANKS = re.compile(r"/torch/(distributed|autograd|nn/parallel)/|/probe/")
 _ROOT_CAUSE = re.compile(r"Root Cause.*?\brank\s*: (\d+)", re.DOTALL)
 _SECONDS_FOR_STACKS = 0.3
@@ -107,16 +110,28 @@ def hung_ranks(folder: Path, root_pid: int) -> str:
     return f" on rank {listed(stuck.values())}" if stuck else ""
 
 
-def unprobed_processes(folder: Path, root_pid: int) -> dict[int, str]:
-    """The command lines of the run's processes that have loaded torch without the probe."""
-    probed = _pids_in(folder, records.PROCESS) | _pids_in(folder, records.FILES)
-    found = {}
+def unprobed_processes(folder: Path, root_pid: int) -> list[str]:
+    """The command lines of the run's processes that have loaded torch without the probe.
+
+    A fork has torch before it has announced itself, so its parent answers for it. That is the fork
+    server, which starts the probe in every child, or a process of the run.
+    """
+    with_torch = []
     for process in _descendants(root_pid):
         with contextlib.suppress(OSError, psutil.Error):
-            maps = Path(f"/proc/{process.pid}/maps")
-            if process.pid not in probed and b"libtorch_python" in maps.read_bytes():
-                found[process.pid] = " ".join(process.cmdline())
-    return found
+            # In this order, since a fork may start its own program at any moment.
+            parent = process.ppid() if _is_fork(process.pid) else None
+            words = process.cmdline()
+            has_torch = b"libtorch_python" in Path(f"/proc/{process.pid}/maps").read_bytes()
+            if has_torch and fork_server.__file__ not in words:
+                with_torch.append(({process.pid, parent}, " ".join(words)))
+    probed = _pids_in(folder, records.PROCESS)
+    return [command for pids, command in with_torch if probed.isdisjoint(pids)]
+
+
+def _is_fork(pid: int) -> bool:
+    flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
 
 
 def _descendants(pid: int) -> list[psutil.Process]:

@@ -55,7 +55,7 @@ def _serve(listener: socket.socket) -> dict[str, Any]:
     loaded = {
         "packages": sorted({name.partition(".")[0] for name in sys.modules} - {"__main__"}),
     }
-    stamps = loaded["files"] = {path: _own("probe.files").stamp_of(path) for path in paths}  # type: ignore[assignment]
+    stamps = loaded["files"] = {path: _own("probe.wire.files").stamp_of(path) for path in paths}  # type: ignore[assignment]
     _own("execution.sandbox.entering")
     set_on_import = {key: value for key, value in os.environ.items() if key not in before}
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import rlharness_core.probe
-from rlharness_core.probe.options import OPTIONS_VARIABLE, ProbeOptions
+from rlharness_core.probe.wire.options import OPTIONS_VARIABLE, ProbeOptions
 
 BOOT_FOLDER = str(Path(rlharness_core.probe.__file__).parent / "boot")
 START_UP_FILE = "rlharness-probe.pth"

@@ -18,8 +18,8 @@ from rlharness_core.execution.environment import lasting_variables
 from rlharness_core.execution.hooks import START_UP_FILE
 from rlharness_core.execution.trace_files import read_topic
 from rlharness_core.execution.watchdog import is_in_scratch
-from rlharness_core.probe import records
-from rlharness_core.probe.files import OWN_PACKAGE, names_in, stamp_of
+from rlharness_core.probe.wire import records
+from rlharness_core.probe.wire.files import OWN_PACKAGE, names_in, stamp_of
 from rlharness_core.sources.project import STATE_FOLDER
 
 INPUTS_VERSION = 3

@@ -21,8 +21,8 @@ from rlharness_core.execution.run_folders import HiddenFolders, RunFolders
 from rlharness_core.execution.training_record import env_steps_so_far
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.execution.wrong_code import edited_code, wrong_code
-from rlharness_core.probe.files import SUPERVISED_VARIABLE
-from rlharness_core.probe.options import BUDGET_MARKER, ProbeOptions
+from rlharness_core.probe.wire.files import SUPERVISED_VARIABLE
+from rlharness_core.probe.wire.options import BUDGET_MARKER, ProbeOptions
 from rlharness_core.records.snapshot import OUTPUT_FILE
 from rlharness_core.sources.code import Code
 
@@ -108,7 +108,7 @@ class Run(contextlib.ExitStack):
             connection: For a worker, the descriptor that it inherits. It prints where we do.
         """
         spec, folders = self.spec, self.folders
-        self._done, self._sizes, self._maybe_unprobed = False, (0, 0), dict[int, str]()
+        self._done, self._sizes = False, (0, 0)
         self._budget_seen_at: float | None = None
         self._started_at = self._last_look = time.monotonic()
         start = folders.tree / spec.code.folder
@@ -189,11 +189,8 @@ class Run(contextlib.ExitStack):
 
     def _look(self, pid: int, now: float) -> None:
         self._last_look, timeout_seconds = now, self.spec.timeout_seconds
-        # A child that has forked and not yet run its own program looks unprobed for a moment.
-        before = self._maybe_unprobed
-        self._maybe_unprobed = failures.unprobed_processes(self.folder, pid)
-        lasting = (words for child, words in self._maybe_unprobed.items() if child in before)
-        self.unprobed = list(dict.fromkeys([*self.unprobed, *lasting]))
+        unprobed = failures.unprobed_processes(self.folder, pid)
+        self.unprobed = list(dict.fromkeys([*self.unprobed, *unprobed]))
         sizes = (self._size_of("updates"), self._size_of("streams") + env_steps_so_far(self.folder))
         if sizes != self._sizes:
             self._last_event = now

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.execution.containment import Containment, layers_in, wants_supervisor
+from rlharness_core.execution.environment import TRACKER_SWITCHES
 from rlharness_core.execution.sandbox.paths import Resolver
-from rlharness_core.execution.sandbox.plan import SHARED_MEMORY, Plan, is_within
+from rlharness_core.execution.sandbox.plan import Plan, is_within
 from rlharness_core.execution.watchdog import lasting_scratch_folder, remove_folder
-from rlharness_core.probe.files import OWN_PACKAGE
-from rlharness_core.probe.trackers import SWITCHES
+from rlharness_core.probe.wire.files import OWN_PACKAGE, SHARED_MEMORY
 from rlharness_core.sources.code import Code
 from rlharness_core.sources.files import copy_tree
 
@@ -159,7 +159,7 @@ class HiddenFolders(RunFolders):
         kernels = lasting_scratch_folder("kernels-")  # The hidden runs compile each only once.
         return {
             **{name: str(self._path_for(path)) for name, path in self._personal.items()},
-            **SWITCHES,
+            **TRACKER_SWITCHES,
             "TMPDIR": str(self.temporary),
             "TORCHINDUCTOR_CACHE_DIR": str(kernels / "inductor"),
             "TRITON_CACHE_DIR": str(kernels / "triton"),

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlharness_core.probe.records import RECORD_TYPES
+from rlharness_core.probe.wire.records import RECORD_TYPES
 
 _BLOCK_BYTES = 1 << 16
 

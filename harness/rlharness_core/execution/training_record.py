@@ -11,8 +11,8 @@ import numpy as np
 
 from rlharness_core.execution.evaluation import Activity, names_tell, training_environments
 from rlharness_core.execution.trace_files import Entry, read_topic
-from rlharness_core.probe import records
-from rlharness_core.probe.episodes import STEP_COUNTER
+from rlharness_core.probe.wire import records
+from rlharness_core.probe.wire.records import STEP_COUNTER
 from rlharness_core.records.histories import Curve
 
 StreamKey = tuple[int, int]

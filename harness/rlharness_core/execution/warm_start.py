@@ -25,7 +25,7 @@ from rlharness_core.execution.killing import kill_family
 from rlharness_core.execution.process import Process
 from rlharness_core.execution.sandbox.plan import Plan
 from rlharness_core.execution.watchdog import scratch_folder
-from rlharness_core.probe.machine import describe_gpus
+from rlharness_core.probe.wire.machine import describe_gpus
 from rlharness_core.records.snapshot import OUTPUT_FILE
 from rlharness_core.sources.code import Code
 

@@ -5,32 +5,33 @@ import platform
 import sys
 from typing import Any
 
-from .clock import shift_clock
-from .crashes import watch_crashes
-from .determinism import pin_algorithms
-from .draws import Draws
-from .environments import shorten_episodes, watch_environments
-from .episodes import EpisodeRecorder
-from .files import OWN_PACKAGE, watch_files, watch_variables
-from .generators import watch_draws
-from .import_path import redirect_import_path, restore_import_path
-from .imports import after_import
-from .learner import Learner
-from .lines import LineTracer
-from .link import Link
-from .lockstep import Lockstep
-from .log import Log
-from .loggers import watch_loggers
-from .machine import describe_gpus
-from .options import NESTED_VARIABLE, OPTIONS_VARIABLE, ProbeOptions, Tracing
-from .parts import Layout
-from .ports import separate_ports
-from .precision import watch_precision
-from .records import FILES, TOPICS, TRACE_FORMAT, Format, Started, Used
-from .steps import watch_steps
-from .streams import StreamRecorder
-from .tracker import Tracker
-from .trackers import switch_off_trackers
+from .hooks.clock import shift_clock
+from .hooks.crashes import watch_crashes
+from .hooks.draws import Draws
+from .hooks.episodes import EpisodeRecorder
+from .hooks.files import watch_files, watch_variables
+from .hooks.import_path import redirect_import_path, restore_import_path
+from .hooks.layout import Layout
+from .hooks.learner import Learner
+from .hooks.lines import LineTracer
+from .hooks.lockstep import Lockstep
+from .hooks.streams import StreamRecorder
+from .hooks.tracker import Tracker
+from .libraries.determinism import pin_algorithms
+from .libraries.environments import shorten_episodes, watch_environments
+from .libraries.generators import watch_draws
+from .libraries.loggers import watch_loggers
+from .libraries.ports import separate_ports
+from .libraries.precision import watch_precision
+from .libraries.steps import watch_steps
+from .libraries.trackers import switch_off_trackers
+from .wire.files import OWN_PACKAGE
+from .wire.imports import after_import
+from .wire.link import Link
+from .wire.log import Log
+from .wire.machine import describe_gpus
+from .wire.options import NESTED_VARIABLE, OPTIONS_VARIABLE, ProbeOptions, Tracing
+from .wire.records import FILES, TOPICS, TRACE_FORMAT, Format, Started, Used
 
 logs: dict[str, Log] = {}
 """This process's logs by topic, for the script that runs an experiment and has metrics for one."""

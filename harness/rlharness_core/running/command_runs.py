@@ -18,7 +18,7 @@ from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.execution.training_record import TrainingRecord, env_steps_so_far, read_training
 from rlharness_core.experiments.command import Command
 from rlharness_core.logs.groups import read_run
-from rlharness_core.probe.machine import describe_platform
+from rlharness_core.probe.wire.machine import describe_platform
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.histories import Curve, RunHistory, pack_curves

@@ -14,8 +14,8 @@ from rlharness_core.experiments.command import Command, Job
 from rlharness_core.experiments.configs import build_config, import_object
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.validation import Resolved, close, resolve
-from rlharness_core.probe.gc_pause import collector_paused
-from rlharness_core.probe.machine import describe_platform
+from rlharness_core.probe.wire.gc_pause import collector_paused
+from rlharness_core.probe.wire.machine import describe_platform
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.source_digests import Source, loaded_sources
 from rlharness_core.running.worker import Channel

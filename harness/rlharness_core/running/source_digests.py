@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from rlharness_core.probe.files import stamp_of
+from rlharness_core.probe.wire.files import stamp_of
 from rlharness_core.sources.files import belongs_to
 
 if TYPE_CHECKING:  # A trainer's own environment loads this module, and may lack psutil.

@@ -14,7 +14,7 @@ from rlharness_core.experiments.configs import build_config, import_object, one_
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.protocol import TrainerGroup
 from rlharness_core.experiments.validation import close, has_environment
-from rlharness_core.probe.machine import describe_platform
+from rlharness_core.probe.wire.machine import describe_platform
 from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.histories import (
     ENV_STEPS_PER_SECOND,

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.probe.wire.options import ProbeOptions
 from rlharness_core.sources.code import Code
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlharness_core.probe.gc_pause import collector_paused
-from rlharness_core.probe.imports import after_import
+from rlharness_core.probe.wire.gc_pause import collector_paused
+from rlharness_core.probe.wire.imports import after_import
 from rlharness_core.records.secrets import without_credentials
 
 PRIVATE_BY_DEFAULT = {

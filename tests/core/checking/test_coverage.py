@@ -11,7 +11,7 @@ from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.trace import read_trace
 from rlharness_core.execution.run import Run, Spec, wait_for
-from rlharness_core.probe.options import ProbeOptions, Tracing
+from rlharness_core.probe.wire.options import ProbeOptions, Tracing
 from tests.core.checking.toy import Repository
 
 PYTHON = os.environ.get("RLHARNESS_TEST_PYTHON", sys.executable)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from rlharness_core.probe import tensors
+from rlharness_core.probe.hooks import tensors
 from tests.core.checking.scripts import COMMAND, COMMENT, ROUNDING, outcome, trainer
 from tests.core.checking.toy import codes
 

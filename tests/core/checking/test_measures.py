@@ -12,8 +12,8 @@ from rlharness_core.checking.replay import blocks, distances, flips
 from rlharness_core.checking.request import CheckRequest
 from rlharness_core.checking.sides import prepare_sides
 from rlharness_core.checking.tolerances import HyperparameterError
-from rlharness_core.probe import tensors
-from rlharness_core.probe.values import flatten, refill
+from rlharness_core.probe.hooks import tensors
+from rlharness_core.probe.wire.values import flatten, refill
 from rlharness_core.records.text import scientific
 from tests.support import commit
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from rlharness_core.execution.run import Run, Spec
-from rlharness_core.probe.options import ProbeOptions
+from rlharness_core.probe.wire.options import ProbeOptions
 from rlharness_core.sources.code import Code
 
 

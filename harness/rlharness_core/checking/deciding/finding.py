@@ -6,7 +6,7 @@ from rlharness_core.checking.allowing import Allowed
 from rlharness_core.checking.outputs.comparing import OutputComparison
 from rlharness_core.checking.result import CheckWarning, Divergence, Explanation, Replay
 from rlharness_core.checking.trace import Trace
-from rlharness_core.probe.signals import Kind
+from rlharness_core.probe.wire.signals import Kind
 from rlharness_core.records.verdicts import PASSING, Verdict
 
 Place = tuple[str, int]

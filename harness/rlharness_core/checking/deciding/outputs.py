@@ -21,7 +21,7 @@ from rlharness_core.checking.replay.orders import JitterOrder
 from rlharness_core.checking.result import CheckWarning, Divergence
 from rlharness_core.checking.tolerances import FLOAT32_TOLERANCE
 from rlharness_core.checking.trace import Trace
-from rlharness_core.probe.signals import KINDS, Kind
+from rlharness_core.probe.wire.signals import KINDS, Kind
 from rlharness_core.records.text import listed, scientific
 from rlharness_core.records.timings import is_timing
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rlharness_core.checking.lines.code_lines import CodeLines, lines_of
 from rlharness_core.checking.sides import Side
-from rlharness_core.probe.lines import Mark, body_skipped
+from rlharness_core.probe.wire.marks import Mark, body_skipped
 from rlharness_core.records.text import listed
 
 COMPILED_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from rlharness_core.probe.lines import Mark, default_used
+from rlharness_core.probe.wire.marks import Mark, default_used
 
 _NO_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT)
 

@@ -14,7 +14,7 @@ from rlharness_core.checking.outputs.incidentals import is_incidental, without_i
 from rlharness_core.checking.outputs.measuring import Gap, entry_gap, series_gap
 from rlharness_core.checking.trace import OUTPUTS, Trace
 from rlharness_core.execution.run_folders import ELSEWHERE
-from rlharness_core.probe.signals import Kind
+from rlharness_core.probe.wire.signals import Kind
 
 FILE_NAME = "<name>"
 """Stands for an entry where the file itself has another name, or is missing."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlharness_core.probe.messages import Packed
+from rlharness_core.probe.wire.messages import Packed
 
 Array = NDArray[Any]
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
-from rlharness_core.probe.messages import Draw
+from rlharness_core.probe.wire.messages import Draw
 
 _KEPT_STATES = 200_000
 

@@ -17,8 +17,8 @@ from rlharness_core.checking.replay.blocks import Array, unpack
 from rlharness_core.checking.replay.distances import cosine, norm, subtract
 from rlharness_core.checking.replay.follower import Observer, Update
 from rlharness_core.checking.trace import Stream
-from rlharness_core.probe.signals import FORCED_FIELD
-from rlharness_core.probe.values import Flat
+from rlharness_core.probe.wire.signals import FORCED_FIELD
+from rlharness_core.probe.wire.values import Flat
 
 SAME_DIRECTION = 0.9
 SAME_DIFFERENCE = 0.3

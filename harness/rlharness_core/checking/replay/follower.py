@@ -14,10 +14,10 @@ from typing import Any
 from rlharness_core.checking.pairing import Pairing
 from rlharness_core.checking.replay.draws import DrawQueues
 from rlharness_core.checking.trace import Stream, Tensor, TensorId, Trace, UniqueNames
-from rlharness_core.probe import messages
-from rlharness_core.probe.messages import Packed
-from rlharness_core.probe.signals import FORCED_FIELD
-from rlharness_core.probe.values import Flat
+from rlharness_core.probe.wire import messages
+from rlharness_core.probe.wire.messages import Packed
+from rlharness_core.probe.wire.signals import FORCED_FIELD
+from rlharness_core.probe.wire.values import Flat
 
 WAIT = object()
 """The answer while the leader has not got that far."""

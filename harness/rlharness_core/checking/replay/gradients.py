@@ -14,7 +14,7 @@ from rlharness_core.checking.replay.blocks import Array, row_width, spans, unpac
 from rlharness_core.checking.replay.distances import norm, relative_norm, subtract, thinned
 from rlharness_core.checking.replay.flips import Key, Measure, Outlier, Pattern
 from rlharness_core.checking.replay.follower import Update
-from rlharness_core.probe.messages import Packed
+from rlharness_core.probe.wire.messages import Packed
 
 NOISE_SIZE = 1e-5
 """A difference below this share of the largest gradient so far may be nothing but rounding."""

@@ -18,9 +18,9 @@ from rlharness_core.checking.replay.follower import Observer, Pair, Update
 from rlharness_core.checking.replay.gradients import GradientMeter
 from rlharness_core.checking.tolerances import FLOAT32_TOLERANCE, HyperparameterError
 from rlharness_core.checking.trace import Stream, Tensor, Trace
-from rlharness_core.probe.messages import Packed
-from rlharness_core.probe.signals import ENVIRONMENT_FIELDS, EventField, Signal
-from rlharness_core.probe.values import Flat
+from rlharness_core.probe.wire.messages import Packed
+from rlharness_core.probe.wire.signals import ENVIRONMENT_FIELDS, EventField, Signal
+from rlharness_core.probe.wire.values import Flat
 from rlharness_core.records.text import scientific
 
 CLOSE_TOGETHER = (8, 10)

@@ -20,7 +20,7 @@ from rlharness_core.checking.replay.orders import (
 from rlharness_core.checking.replay.server import ReplayServer
 from rlharness_core.checking.setup import CheckSetup, SideRun
 from rlharness_core.checking.trace import Trace, read_trace
-from rlharness_core.probe.options import LEADER, Replaying
+from rlharness_core.probe.wire.options import LEADER, Replaying
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count
 

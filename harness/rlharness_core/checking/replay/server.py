@@ -14,9 +14,9 @@ from typing import Any, Self
 from rlharness_core.checking.replay.follower import NO_REPLY, WAIT, Follower, Names
 from rlharness_core.execution.run import POLL_SECONDS
 from rlharness_core.execution.watchdog import scratch_folder
-from rlharness_core.probe.link import receive, send
-from rlharness_core.probe.messages import BaseStep, UntrainedState
-from rlharness_core.probe.options import LEADER
+from rlharness_core.probe.wire.link import receive, send
+from rlharness_core.probe.wire.messages import BaseStep, UntrainedState
+from rlharness_core.probe.wire.options import LEADER
 
 _READ_AHEAD_BYTES = 8 << 20
 _LONGEST_SOCKET_FOLDER_BYTES = 90

@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from ...probe.files import SUPERVISED_VARIABLE
+from ...probe.wire.files import SUPERVISED_VARIABLE
 from .landlock import allow_writes_only_in
 from .libc import call
 from .mounting import enter_view

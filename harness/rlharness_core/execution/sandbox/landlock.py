@@ -8,8 +8,8 @@ import os
 import struct
 from collections.abc import Iterable
 
+from ...probe.wire.files import SHARED_MEMORY
 from .libc import call
-from .plan import SHARED_MEMORY
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_BENEATH = 1, 1

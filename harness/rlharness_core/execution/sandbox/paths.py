@@ -10,7 +10,8 @@ import errno
 import os
 from collections.abc import Callable
 
-from .plan import SHARED_MEMORY, Plan, is_within
+from ...probe.wire.files import SHARED_MEMORY
+from .plan import Plan, is_within
 
 _MOST_LINKS = 40
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-SHARED_MEMORY = "/dev/shm"
-
 
 class Plan(NamedTuple):
     trace_folder: str

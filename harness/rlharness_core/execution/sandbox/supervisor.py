@@ -4,11 +4,11 @@ import contextlib
 import errno
 import os
 
-from ...probe.files import FileRecorder
-from ...probe.log import Log
-from ...probe.records import FILES, Exited, Refused, Supervised
+from ...probe.wire.files import SHARED_MEMORY, FileRecorder
+from ...probe.wire.log import Log
+from ...probe.wire.records import FILES, Exited, Refused, Supervised
 from .paths import Resolver, is_special
-from .plan import SHARED_MEMORY, Plan, is_within
+from .plan import Plan, is_within
 from .system_calls import SystemCall, answer, files_of, held_calls
 
 _READING = {"read": "read", "look": "looked", "list": "listed"}

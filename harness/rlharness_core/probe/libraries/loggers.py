@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from .identity import rank
-from .imports import after_import
-from .log import Log
-from .records import Logged
+from ..hooks.identity import rank
+from ..wire.imports import after_import
+from ..wire.log import Log
+from ..wire.records import Logged
 
 
 def log_metrics(log: Log, source: str, step: Any, values: Mapping[str, Any]) -> None:

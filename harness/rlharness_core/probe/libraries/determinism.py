@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .imports import after_import
+from ..wire.imports import after_import
 
 
 def pin_algorithms(torch: Any) -> None:

@@ -11,10 +11,11 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import messages, tensors
-from .environments import current_call
+from ..libraries.environments import current_call
+from ..wire import messages
+from ..wire.link import Link
+from . import tensors
 from .identity import rank
-from .link import Link
 
 _TOLERANCE = 1e-4
 _JITTERED_TOLERANCE = 3e-3

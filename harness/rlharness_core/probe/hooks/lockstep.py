@@ -8,11 +8,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from . import messages, tensors
+from ..wire import messages
+from ..wire.link import Link
+from ..wire.messages import Packed, UpdateValues
+from . import tensors
 from .inventory import Entry
-from .link import Link
-from .messages import Packed, UpdateValues
-from .parts import Layout
+from .layout import Layout
 
 _LOSS_TOLERANCE = 1e-4
 

@@ -6,13 +6,13 @@ import sys
 import weakref
 from typing import Any
 
+from ..libraries.steps import StepListener
+from ..wire.log import Log
+from ..wire.machine import describe_platform
+from ..wire.records import Fingerprint, NewLearner, OptimizerStep, Platform
 from . import tensors
 from .exits import at_exit
 from .identity import rank
-from .log import Log
-from .machine import describe_platform
-from .records import Fingerprint, NewLearner, OptimizerStep, Platform
-from .steps import StepListener
 
 
 class Tracker(StepListener):

@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from .messages import Packed, SpoolFile
+from ..wire.messages import Packed, SpoolFile
 
 JITTER = 3e-5
 _SKETCH_ELEMENTS = 8

@@ -4,11 +4,18 @@ A trace has one file for each process and topic. Only a check's cache keeps trac
 none that other code wrote.
 """
 
+import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 TRACE_FORMAT = 3
 TOPICS = PROCESS, FILES, STREAMS, UPDATES = "process", "files", "streams", "updates"
+VALUES_FILE = "values"
+STACK_FILE = "stack"
+STACK_SIGNAL = signal.SIGURG
+"""Makes a rank write its stack to a file. A process that has no handler ignores it."""
+STEP_COUNTER = "steps"
+"""Each environment keeps its count of steps in a file whose name starts with this."""
 
 R = TypeVar("R", bound=type)
 RECORD_TYPES: dict[str, Any] = {}

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .log import now
+from ..wire.log import now
 
 
 class NamedTensor(NamedTuple):

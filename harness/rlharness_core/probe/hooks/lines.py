@@ -9,22 +9,10 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from .imports import after_import
-from .log import Log
-from .records import RanLine
-
-Mark = int | str
-"""A line's number, or an event as `default_used` or `body_skipped` spells it."""
-
-
-def default_used(first_line: int, parameter: str) -> Mark:
-    """A call in which a parameter has its default. A function starts at its first decorator."""
-    return f"default {first_line} {parameter}"
-
-
-def body_skipped(line: int, body: range) -> Mark:
-    """The condition of the `if` on this line is false."""
-    return f"skipped {line} {body.start} {body.stop}"
+from ..wire.imports import after_import
+from ..wire.log import Log
+from ..wire.marks import Mark, body_skipped
+from ..wire.records import RanLine
 
 
 @dataclass

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from .environments import current_call, in_evaluation
-from .log import Log
-from .records import AfterReset, Episode
-from .values import flatten
-
-STEP_COUNTER = "steps"
-"""Each environment keeps its count of steps in a file whose name starts with this."""
+from ..libraries.environments import current_call, in_evaluation
+from ..wire.log import Log
+from ..wire.records import STEP_COUNTER, AfterReset, Episode
+from ..wire.values import flatten
 
 
 @dataclass

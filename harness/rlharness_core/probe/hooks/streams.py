@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .environments import in_evaluation
+from ..libraries.environments import in_evaluation
+from ..wire.link import Link
+from ..wire.log import Log
+from ..wire.messages import EventValues, OwnAction, StreamIs
+from ..wire.options import ProbeOptions
+from ..wire.records import AfterReset, EpisodeEnds, Event, NewStream, NonFinite
+from ..wire.signals import ENVIRONMENT_FIELDS
+from ..wire.values import Flat, flatten, refill, slot_of
 from .identity import process_name, rank
-from .link import Link
-from .log import Log
-from .messages import EventValues, OwnAction, StreamIs
-from .options import ProbeOptions
-from .records import AfterReset, EpisodeEnds, Event, NewStream, NonFinite
-from .signals import ENVIRONMENT_FIELDS
-from .values import Flat, flatten, refill, slot_of
 
 _NOTHING = Flat(b"", 0)
 

@@ -10,14 +10,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from ..wire.imports import after_import
+from ..wire.log import Log
+from ..wire.records import STACK_FILE, STACK_SIGNAL, Crashed
 from .identity import rank
-from .imports import after_import
-from .log import Log
-from .records import Crashed
 
-STACK_FILE = "stack"
-STACK_SIGNAL = signal.SIGURG
-"""Makes a rank write its stack to a file. A process that has no handler ignores it."""
 _SHUTDOWN_ERRORS = (SystemExit, KeyboardInterrupt, EOFError, ConnectionError)
 
 

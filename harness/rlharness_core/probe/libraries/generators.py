@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import tensors
-from .draws import Draws, Law, categorical, with_parameters
-from .imports import after_import, replace_attribute
+from ..hooks import tensors
+from ..hooks.draws import Draws, Law, categorical, with_parameters
+from ..wire.imports import after_import, replace_attribute
 
 
 def watch_draws(draws: Draws) -> None:

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any
 
-from .imports import replace_attribute
+from ..wire.imports import replace_attribute
 
 _OFFSET_SECONDS = 400 * 86400 + 4000
 """Every field of a date and a time differs by this much."""

@@ -2,61 +2,20 @@
 
 import functools
 import os
-import stat
 import sys
 from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any
 
-from .log import Log
-from .records import Used
+from ..wire.files import SUPERVISED_VARIABLE, FileRecorder
+from ..wire.log import Log
+from ..wire.records import Used
 
-SUPERVISED_VARIABLE = "RLHARNESS_SUPERVISED"
-"""Set in the processes that a supervisor watches."""
-OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_NOT_INPUTS = ("/proc/", "/sys/", "/dev/", f"{OWN_PACKAGE}/")
-_SHARED_MEMORY = "/dev/shm/"
-_LISTINGS = ("listed", "scanned")
+_PROBE = __name__.partition(".")[0]
 _FINDERS_OF_MODULES = {
     *("importlib", "_frozen_importlib_external", "importlib_metadata", "pkgutil", "pkg_resources"),
     "rlharness_core",
 }
-
-
-def stamp_of(path: str) -> Any:
-    """What changes when a file does. It is None where there is nothing."""
-    try:
-        status = os.lstat(path)
-        if stat.S_ISLNK(status.st_mode):
-            return f"link to {os.readlink(path)}"
-    except (OSError, ValueError):
-        return None
-    if stat.S_ISREG(status.st_mode):
-        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    return "folder" if stat.S_ISDIR(status.st_mode) else "special"
-
-
-def names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
-class FileRecorder:
-    """Both the probe and the supervisor of a run write through this."""
-
-    def __init__(self, log: Log) -> None:
-        self._log, self._own = log, f"{os.path.realpath(log.folder)}/"
-        self._noted: set[tuple[str, str]] = set()
-
-    def note(self, how: str, path: str) -> None:
-        """`path` is real and absolute."""
-        is_input = not path.startswith((*_NOT_INPUTS, self._own)) or path.startswith(_SHARED_MEMORY)
-        if is_input and (how, path) not in self._noted and "/__pycache__" not in path:
-            self._noted.add((how, path))
-            described = names_in if how in _LISTINGS else stamp_of
-            self._log.write(Used(how, path, described(path)))
 
 
 def watch_files(log: Log, on_code: Callable[[str, str], None]) -> None:
@@ -115,14 +74,14 @@ def _caller(wanted: Collection[str]) -> FrameType:
     """The innermost frame that is in a wanted package, or is not in the standard library."""
     frame = sys._getframe(1)
     while frame.f_back and (package := _package_of(frame)) not in wanted:
-        if package not in sys.stdlib_module_names and package != __package__:
+        if package not in sys.stdlib_module_names and package != _PROBE:
             break
         frame = frame.f_back
     return frame
 
 
 def _is_users(frame: FrameType) -> bool:
-    others = (*sys.stdlib_module_names, __package__, "rlharness_core")
+    others = (*sys.stdlib_module_names, _PROBE, "rlharness_core")
     return "-packages/" not in frame.f_code.co_filename and _package_of(frame) not in others
 
 

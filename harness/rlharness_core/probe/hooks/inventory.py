@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..wire.log import Log
+from ..wire.parts import Part
+from ..wire.records import VALUES_FILE, NewTensor
 from . import tensors
-from .log import Log
+from .layout import Layout
 from .modules import Modules, NamedTensor
-from .parts import Layout, Part
-from .records import NewTensor
-
-VALUES_FILE = "values"
 
 
 @dataclass

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .imports import after_import
+from ..wire.imports import after_import
 
 
 class Recorder(Protocol):

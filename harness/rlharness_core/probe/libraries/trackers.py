@@ -10,22 +10,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .imports import after_import
-
-SWITCHES = {
-    "WANDB_MODE": "disabled",
-    "WANDB_ERROR_REPORTING": "false",
-    "COMET_AUTO_LOG_DISABLE": "true",
-    "COMET_START_ONLINE": "false",
-    "COMET_ERROR_TRACKING_ENABLE": "false",
-    "COMET_INTERNAL_REPORTING": "false",
-    "NEPTUNE_MODE": "offline",
-    "CLEARML_OFFLINE_MODE": "1",
-    "MLFLOW_TRACKING_URI": "",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
-"""The environment variables of a hidden run."""
+from ..wire.imports import after_import
 
 _ARGUMENTS: list[tuple[str, str, dict[str, Any]]] = [
     ("wandb.sdk.wandb_init", "init", {"mode": "disabled"}),

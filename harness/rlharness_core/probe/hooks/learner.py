@@ -13,16 +13,17 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from . import records, tensors
+from ..libraries.precision import uses_tf32
+from ..libraries.steps import StepListener
+from ..wire import records
+from ..wire.log import Log, now
+from ..wire.options import BUDGET_MARKER, ProbeOptions
+from . import tensors
 from .exits import at_exit
 from .identity import in_pool, process_name, rank
 from .inventory import Entry, Inventory
+from .layout import Layout
 from .lockstep import Lockstep, Update
-from .log import Log, now
-from .options import BUDGET_MARKER, ProbeOptions
-from .parts import Layout
-from .precision import uses_tf32
-from .steps import StepListener
 
 # They choose an implementation or serve a scheduler; their effect shows in the update.
 _NOT_HYPERPARAMETERS = {"foreach", "fused", "capturable", "differentiable", "initial_lr"}

@@ -4,8 +4,8 @@ import functools
 import os
 from typing import Any
 
-from .log import Log
-from .records import CoarseArithmetic
+from ..wire.log import Log
+from ..wire.records import CoarseArithmetic
 
 _TF32_OVERRIDE = "NVIDIA_TF32_OVERRIDE"
 """At 0, cuBLAS and cuDNN use no TF32, whatever torch asks of them."""

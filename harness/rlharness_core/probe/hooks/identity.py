@@ -4,7 +4,7 @@ import os
 import sys
 import zlib
 
-from .options import ProbeOptions
+from ..wire.options import ProbeOptions
 
 
 def rank() -> str:

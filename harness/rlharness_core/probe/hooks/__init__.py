@@ -1,0 +1,1 @@
+"""What is recorded, and the hooks into Python itself."""

@@ -1,0 +1,1 @@
+"""The patches for each library that a trainer may import."""

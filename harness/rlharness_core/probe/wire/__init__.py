@@ -1,0 +1,1 @@
+"""What the probe and the driver share. It is all that the driver imports of the probe."""
