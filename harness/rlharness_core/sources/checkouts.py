@@ -111,7 +111,9 @@ def _make_repository(
     own, theirs = target / ".git", common_folder(origin)
     hash_name = git(origin, "rev-parse", "--show-object-format").decode().strip()
     target.mkdir(parents=True, exist_ok=True)
-    git(target, "init", "--quiet", "--template=", f"--object-format={hash_name}")
+    # The references are written below as files, whichever format the user's git prefers.
+    init = ("init", "--quiet", "--template=", f"--object-format={hash_name}")
+    git(target, *init, env={"GIT_DEFAULT_REF_FORMAT": "files"})
     (own / "objects/info/alternates").write_bytes(os.fsencode(theirs / "objects") + b"\n")
     (own / "refs/.keep").touch()  # Git needs this folder, and a bundle leaves out empty ones.
     for name in ("shallow", "info/exclude"):
