@@ -213,7 +213,8 @@ def _logger_contents(trace: Trace) -> dict[str, Content]:
     contents: dict[str, Content] = defaultdict(Content)
     for _, record in trace.logged:
         for name, value in record.values.items():
-            contents[record.source].metrics[name].append((record.step, value))
+            points = contents[record.source].metrics[name]
+            points.append((len(points) if record.step is None else record.step, value))
     return contents
 
 

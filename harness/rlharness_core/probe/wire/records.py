@@ -168,7 +168,8 @@ class Logged(NamedTuple):
     """Numbers that a trainer returned from an update, or handed to a library's logger."""
 
     source: str
-    step: int
+    step: int | None
+    """None where the trainer gave none."""
     values: dict[str, float]
 
 
