@@ -20,9 +20,9 @@ from unittest import mock
 
 import psutil
 
-from rlharness_core.checking import gathering
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.procedure import run_check
+from rlharness_core.checking.check import run_check
+from rlharness_core.checking.gather import gatherer
+from rlharness_core.checking.model.options import build_request
 from rlharness_core.execution.environment import PINNED
 from rlharness_core.execution.hooks import probe_variables
 from rlharness_core.probe.wire.options import ProbeOptions, Tracing
@@ -174,7 +174,7 @@ def outputs(repository: Path) -> None:
         "{out}",
     ]
     request = build_request(None, {"folder": repository, "command": command, "cache": False})
-    started, original, spent = time.monotonic(), gathering.compare_outputs, []
+    started, original, spent = time.monotonic(), gatherer.compare_outputs, []
 
     def timed(*arguments: Any) -> Any:
         began = time.monotonic()
@@ -182,7 +182,7 @@ def outputs(repository: Path) -> None:
         spent.append(time.monotonic() - began)
         return result
 
-    with mock.patch.object(gathering, "compare_outputs", timed):
+    with mock.patch.object(gatherer, "compare_outputs", timed):
         result = run_check(request, lambda: None)
     rest = time.monotonic() - started - sum(spent)
     print(f"{result.verdict}: {result.compared[-2:]} add {sum(spent) / rest:.1%} to {rest:.1f} s")

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.check_costs import git
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.procedure import run_check
+from rlharness_core.checking.check import run_check
+from rlharness_core.checking.model.options import build_request
 
 SCRIPT = """\
 import sys

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rlharness_core.checking.options import build_request, named_checks
+from rlharness_core.checking.model.options import build_request, named_checks
 from tests.support import CHECKOUT, commit
 
 PAGES = [

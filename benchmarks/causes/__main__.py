@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -71,12 +72,14 @@ def main() -> int:
     add("patterns", nargs="*", default=["*"], metavar="CASE", help="such as 'tianshou-*'")
     add("--build", type=Path, default=FOLDER.parents[1] / "build" / "causes")
     add("--again", action="store_true", help="also run the cases whose answer is kept")
+    add("--releases", nargs=2, metavar=("OLD", "NEW"), help="in place of each case's own pair")
     add("--cause-seconds", help="passed on to each check")
     arguments = parser.parse_args()
     options = ["--cause-seconds", arguments.cause_seconds] if arguments.cause_seconds else []
     build = arguments.build.resolve()
     (build / "answers").mkdir(parents=True, exist_ok=True)
     cases = [c for c in load_cases() if any(fnmatch(c.name, p) for p in arguments.patterns)]
+    cases = [replace(case, releases=tuple(arguments.releases or case.releases)) for case in cases]
     if not cases:
         parser.error("no case has such a name")
     grades = []

@@ -15,7 +15,7 @@ import pytest
 import rlharness
 
 if TYPE_CHECKING:
-    from rlharness_core.checking.result import CheckResult
+    from rlharness_core.checking.model.result import CheckResult
 
 _PROPERTY = "rlharness"
 
@@ -47,7 +47,7 @@ def rlharness_check(request: pytest.FixtureRequest) -> Callable[..., CheckResult
 
 
 def _run(item: pytest.Item, experiment: str | Path | None, options: dict[str, Any]) -> CheckResult:
-    from rlharness_core.checking.text import check_text
+    from rlharness_core.checking.explain.text import check_text
 
     revisions = {side: item.config.getoption(f"rlharness_{side}") for side in ("base", "head")}
     given: dict[str, Any] = {"folder": item.config.rootpath, **revisions, **options}
@@ -72,7 +72,7 @@ class _NamedCheck(pytest.Item):
 
 class _NamedChecks(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from rlharness_core.checking.options import named_checks
+        from rlharness_core.checking.model.options import named_checks
 
         try:
             names = list(named_checks(self.config.rootpath.resolve()))

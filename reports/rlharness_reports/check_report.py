@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rlharness_core.checking.causes.text import confirmation, rest_sentence
-from rlharness_core.checking.result import (
-    Cause,
+from rlharness_core.changes.edits import Cause
+from rlharness_core.checking.explain.cause_text import confirmation, rest_sentence
+from rlharness_core.checking.model.result import (
     CheckResult,
     Divergence,
     Replay,
@@ -151,7 +151,9 @@ def _replay(replay: Replay) -> Iterator[Block]:
 def _coverage(result: CheckResult) -> Iterator[Block]:
     seen = result.observed
     gaps: list[Inline] = [
-        ("Changed lines that never ran: ", Mono(str(place))) for place in result.unexercised
+        (f"{what.capitalize()}: ", Mono(str(place)))
+        for what, places in result.untested_lines.items()
+        for place in places
     ]
     left_out = result.not_compared if result.compared else _unseen(result)
     gaps += [prose(sentence(part)) for part in left_out]

@@ -6,7 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from rlharness_core.checking.result import Replay
+from rlharness_core.checking.model.result import Replay
 from rlharness_core.records.text import scientific
 from rlharness_reports import plots
 from rlharness_reports.page import Figure

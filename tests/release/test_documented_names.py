@@ -12,7 +12,7 @@ import pytest
 
 import rlharness
 from rlharness._cli.main import COMMANDS, main
-from rlharness_core.checking.request import CheckRequest
+from rlharness_core.checking.model.request import CheckRequest
 from tests.support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]

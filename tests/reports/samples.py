@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlharness_core.checking.result import CheckResult, SideInfo
+from rlharness_core.checking.model.result import CheckResult, SideInfo
 from rlharness_core.records.histories import Curve, Provenance, RunGroup, RunHistory
 
 

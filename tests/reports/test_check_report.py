@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from rlharness_core.checking.result import (
+from rlharness_core.checking.model.result import (
     Cause,
     CheckWarning,
     Divergence,
@@ -148,7 +148,7 @@ def test_a_test_over_seeds_brings_its_curves_and_difference():
 def test_a_check_with_nothing_to_plot_imports_no_numerical_library(tmp_path):
     script = f"""
 import sys, pathlib
-from rlharness_core.checking.result import CheckResult, SideInfo
+from rlharness_core.checking.model.result import CheckResult, SideInfo
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import write_page
 result = CheckResult("a", "identical", True, "rounding", "same", SideInfo("a"), SideInfo("b"), "c")

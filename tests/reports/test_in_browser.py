@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlharness_core.checking.result import Divergence, FileLines, Observed, Replay, SideInfo
+from rlharness_core.checking.model.result import Divergence, FileLines, Observed, Replay, SideInfo
 from rlharness_core.records.histories import RunGroup
 from rlharness_core.stats.judging import compare_groups
 from rlharness_reports.check_report import check_page

@@ -6,7 +6,7 @@ import pytest
 
 import rlharness
 from rlharness._cli.main import main
-from rlharness_core.checking.result import CheckResult, SideInfo
+from rlharness_core.checking.model.result import CheckResult, SideInfo
 from tests.support import commit, git
 
 SCRIPT = """

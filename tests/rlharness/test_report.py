@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import rlharness
-from rlharness_core.checking.result import Replay
+from rlharness_core.checking.model.result import Replay
 from rlharness_core.tracking.store import open_store
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import write_every_format

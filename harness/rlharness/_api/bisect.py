@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rlharness._api.check import check
-from rlharness_core.checking.bisection import Culprit, find_culprit, line_of_descent
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.result import CheckResult
+from rlharness_core.checking.bisect import Culprit, find_culprit, line_of_descent
+from rlharness_core.checking.model.options import build_request
+from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.verdicts import Verdict

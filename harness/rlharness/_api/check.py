@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.procedure import run_check
-from rlharness_core.checking.result import CheckResult, CheckWarning
-from rlharness_core.checking.text import check_json
+from rlharness_core.checking.check import run_check
+from rlharness_core.checking.explain.text import check_json
+from rlharness_core.checking.model.options import build_request
+from rlharness_core.checking.model.result import CheckResult, CheckWarning
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.project import state_dir

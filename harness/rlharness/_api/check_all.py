@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from rlharness._api.check import check
-from rlharness_core.checking.options import build_request, named_checks
-from rlharness_core.checking.result import CheckResult
+from rlharness_core.checking.model.options import build_request, named_checks
+from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_reports.writing import file_stem

@@ -13,7 +13,7 @@ from rlharness._api.check import check
 from rlharness._api.report import report
 from rlharness._api.run import Runs, run
 from rlharness._demo.refactors import merge_the_end_flags, rename_and_comment
-from rlharness_core.checking.result import CheckResult
+from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.sources.git import git

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlharness_core.checking.outputs.incidentals import is_incidental
-from rlharness_core.checking.reproducing import CURVES, as_trace, compare_runs, link_saved_files
-from rlharness_core.checking.trace import OUTPUTS, Trace
+from rlharness_core.checking.model.trace import OUTPUTS, Trace
+from rlharness_core.checking.reproduce import CURVES, as_trace, compare_runs, link_saved_files
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN, Curve, unpack_curves
@@ -77,7 +76,7 @@ def reproduce(run_id: str, *, python: str | Path | None = None) -> Reproduction:
         fix = "let it finish" if run.status == "running" else f"rlharness resume {run.run_id}"
         raise UsageError(f"{run.run_id} has not finished (it is {run.status}); first: {fix}")
     curves = unpack_curves(recorded.history)
-    if not (recorded.fingerprint or recorded.saved) and all(is_incidental(n, 0) for n in curves):
+    if not (recorded.fingerprint or recorded.saved) and all(map(is_timing, curves)):
         raise UsageError(
             f"{run.run_id} has neither a fingerprint nor a metric to compare; it took no step of a "
             "torch.optim.Optimizer, so have it write a log under {out}"
@@ -99,7 +98,11 @@ def reproduce(run_id: str, *, python: str | Path | None = None) -> Reproduction:
         f"{', '.join(stored.code.left_out[:5])}": bool(stored.code.left_out),
     }
     identical = same_end and not found
-    in_files = (str(d) for d in found if d.source != CURVES and d.name not in metrics)
+    in_files = (
+        row.divergence.detail
+        for row in found
+        if row.divergence and row.source != CURVES and row.name not in metrics
+    )
     result = Reproduction(
         run_id=run.run_id,
         identical=identical,

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.checking.text import check_json, check_text
+    from rlharness_core.checking.explain.text import check_json, check_text
 
     result = rlharness.bisect(
         arguments.experiment, good=arguments.good, bad=arguments.bad, **check_options(arguments)

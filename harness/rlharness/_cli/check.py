@@ -7,8 +7,8 @@ from typing import Any
 
 import rlharness
 from rlharness._cli.shared import Outcome
-from rlharness_core.checking.request import DEFAULTS, FLAGS, LISTS, TABLES, TYPES
-from rlharness_core.checking.result import CheckResult
+from rlharness_core.checking.model.request import DEFAULTS, FLAGS, LISTS, TABLES, TYPES
+from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.progress import note
 from rlharness_core.records.verdicts import (
     EXIT_ERROR,
@@ -65,7 +65,7 @@ def check_options(arguments: Namespace) -> dict[str, Any]:
 
 def annotate(results: Sequence[CheckResult]) -> None:
     """In GitHub Actions, mark the causes in the diff. Its runner reads stderr as it does stdout."""
-    from rlharness_core.checking.causes.text import annotations
+    from rlharness_core.checking.explain.cause_text import annotations
 
     for result in results if os.environ.get("GITHUB_ACTIONS") == "true" else ():
         for line in annotations(result):
@@ -73,7 +73,7 @@ def annotate(results: Sequence[CheckResult]) -> None:
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.checking.text import check_json, check_text
+    from rlharness_core.checking.explain.text import check_json, check_text
 
     options = check_options(arguments)
     if arguments.experiment is not None or arguments.command:

@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Outcome:
-    from rlharness_core.checking.text import check_json, check_text
+    from rlharness_core.checking.explain.text import check_json, check_text
 
     result = rlharness.demo(out=arguments.out)
     training = outcome(result.training)

@@ -90,9 +90,8 @@ def _supervise(driver: Any) -> None:
 
 
 def _become(run: dict[str, Any]) -> None:
-    output = os.open(run["output"], os.O_WRONLY | os.O_APPEND)
-    for descriptor in (1, 2):
-        os.dup2(output, descriptor)
+    for descriptor, path in ((1, run["printed"]), (2, run["output"])):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     os.chdir(run["cwd"])
     os.environ.clear()
     os.environ.update(run["env"])

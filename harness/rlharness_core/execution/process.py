@@ -18,6 +18,7 @@ class Process:
     """Starts when it is made, in a session of its own so that Ctrl-C passes it by.
 
     Call `kill` when done with it, also after it has exited: its children may live on.
+    Its standard output goes to `printed`, or else to `output` with its errors.
     Raises `OSError` if the program cannot be started.
     """
 
@@ -28,6 +29,7 @@ class Process:
         env: Mapping[str, str],
         cwd: Path | None = None,
         output: int | IO[bytes] = 2,
+        printed: IO[bytes] | None = None,
         pass_fds: Sequence[int] = (),
     ) -> None:
         self.token = uuid.uuid4().hex
@@ -39,7 +41,7 @@ class Process:
             cwd=cwd,
             env={**env, LINEAGE_VARIABLE: lineage},
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=printed or output,
             stderr=output,
             pass_fds=pass_fds,
             start_new_session=True,

@@ -23,6 +23,7 @@ from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.execution.wrong_code import edited_code, wrong_code
 from rlharness_core.probe.wire.files import SUPERVISED_VARIABLE
 from rlharness_core.probe.wire.options import BUDGET_MARKER, ProbeOptions
+from rlharness_core.probe.wire.records import PRINTED_FILE
 from rlharness_core.records.snapshot import OUTPUT_FILE
 from rlharness_core.sources.code import Code
 
@@ -116,19 +117,27 @@ class Run(contextlib.ExitStack):
         env = self._environment(options, argv[0]) | {"PWD": str(start)}
         plan, program = folders.plan(self.folder, shared), argv[0]
         code = replace(spec.code, tree=folders.tree)
-        with (self.folder / OUTPUT_FILE).open("ab") as output:
+        # What a traced run prints is compared, and so is kept apart from its errors.
+        name = f"{PRINTED_FILE}-0" if options.tracing else OUTPUT_FILE
+        with (
+            (self.folder / OUTPUT_FILE).open("ab") as output,
+            (self.folder / name).open("ab") as to,
+        ):
             try:
                 if not shutil.which(
                     start / program if "/" in program else program, path=env["PATH"]
                 ):
                     raise OSError(0, "no such program, or it is not executable")
-                forked = spec.may_fork and warm_start.forked(argv, spec.python, env, code, plan)
+                forked = spec.may_fork and warm_start.forked(
+                    argv, spec.python, env, code, plan, name
+                )
                 in_sandbox = plan.supervised or plan.hidden
                 self._process = forked or Process(
                     sandbox_command("execute", plan, *argv) if in_sandbox else argv,
                     env=env,
                     cwd=start,
                     output=output if connection is None else 2,
+                    printed=to if connection is None else None,
                     pass_fds=() if connection is None else [connection],
                 )
                 self.excuse_waiting()
@@ -242,15 +251,27 @@ class Run(contextlib.ExitStack):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (shutil.move if move else shutil.copy2)(path, folder / name)
 
+    def keep_links(self, folder: Path) -> None:
+        """As `keep_outputs`, for the links that a hidden run made. They stay within the folder."""
+        assert isinstance(self.folders, HiddenFolders)
+        for name, link in self.folders.links().items():
+            if (target := link.readlink()).is_relative_to(self.folders.root):
+                target = Path(os.path.relpath(target, link.parent))
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(target)
+
     def packed_inputs(self) -> bytes:
         """The record for `inputs_hold`."""
         return self.inputs.pack(self.folders.lasting(self.inputs.written), self.spec.out)
 
     def output(self, most_bytes: int = _OUTPUT_TAIL_BYTES) -> str:
         """The end of what the run printed, with paths inside its tree made relative."""
-        with (self.folder / OUTPUT_FILE).open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - most_bytes, 0))
-            return file.read().decode(errors="replace").replace(f"{self.folders.tree}/", "").strip()
+        tail = b""
+        for path in (*sorted(self.folder.glob(f"{PRINTED_FILE}-*")), self.folder / OUTPUT_FILE):
+            with path.open("rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - most_bytes, 0))
+                tail = (tail + file.read())[-most_bytes:]
+        return tail.decode(errors="replace").replace(f"{self.folders.tree}/", "").strip()
 
 
 class _Running(Protocol):

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rlharness_core.execution.containment import Containment, layers_in, wants_supervisor
@@ -86,7 +86,7 @@ class RunFolders:
         """
         found = {
             f"out{path.removeprefix(str(self.out))}": Path(path)
-            for path, status in _regular_files(str(self.out))
+            for path, status in _files(str(self.out), stat.S_ISREG)
             if earlier_too or status.st_ctime_ns >= self._made_ns
         }
         for path in sorted(written):
@@ -121,6 +121,7 @@ class HiddenFolders(RunFolders):
         for name, target in lent.items():
             (self.tree / name).unlink()
             (self.tree / name).symlink_to(self._path_for(target))
+        self._own_links = {self.tree / name for name in lent}
         self._placed: set[str] = set()
         if code.origin and containment.covers(code.origin):
             with contextlib.suppress(OSError):
@@ -199,7 +200,7 @@ class HiddenFolders(RunFolders):
 
     def start_from(self, kept: Path) -> None:
         """Take over the files that `keep_outputs` kept of another run."""
-        for file in (path for path in kept.rglob("*") if path.is_file()):
+        for file in (path for path in kept.rglob("*") if path.is_file() or path.is_symlink()):
             first, *rest = file.relative_to(kept).parts
             target = self.root.joinpath(first, *rest)
             if first == ELSEWHERE:
@@ -207,7 +208,7 @@ class HiddenFolders(RunFolders):
                 target = self.in_view(real) if self._containment.covers(real) else self._own(real)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
-            shutil.copyfile(file, target)
+            shutil.copyfile(file, target, follow_symlinks=False)
 
     def _own(self, path: Path) -> Path:
         """Its place in the mirror, with real folders above it."""
@@ -216,15 +217,25 @@ class HiddenFolders(RunFolders):
 
     def outputs(self, written: set[str], *, earlier_too: bool = False) -> dict[str, Path]:
         """All of them are in its root, also those that no supervisor saw it write."""
-        return {name: Path(path) for name, path in self._new_files()}
+        return {name: Path(path) for name, path in self._new_files(stat.S_ISREG)}
 
-    def _new_files(self) -> Iterator[tuple[str, str]]:
+    def links(self) -> dict[str, Path]:
+        """The links that it made, named as its outputs are."""
+        found = {name: Path(path) for name, path in self._new_files(stat.S_ISLNK)}
+        return {
+            name: path
+            for name, path in found.items()
+            # The mirror is made of links to the real files.
+            if path not in self._own_links and path != Path(f"{self._mirror}{path.readlink()}")
+        }
+
+    def _new_files(self, is_wanted: Callable[[int], bool]) -> Iterator[tuple[str, str]]:
         caches = list(map(os.path.realpath, download_caches()))
         for top in self.root.iterdir():
             is_tree, is_elsewhere = top == self.tree, top in (self._changes, self._mirror)
             if top == self.temporary or top.name.startswith(".work-"):
                 continue
-            for path, status in _regular_files(str(top)):
+            for path, status in _files(str(top), is_wanted):
                 name = path.removeprefix(str(top))
                 is_old = status.st_mtime_ns < self._made_ns
                 if is_elsewhere:
@@ -237,12 +248,12 @@ class HiddenFolders(RunFolders):
                     yield f"{top.name}{name}", path
 
 
-def _regular_files(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """No link is followed."""
+def _files(path: str, is_wanted: Callable[[int], bool]) -> Iterator[tuple[str, os.stat_result]]:
+    """`is_wanted` is given each file's mode. No link is followed."""
     with contextlib.suppress(OSError):
         status = os.lstat(path)
-        if stat.S_ISREG(status.st_mode):
+        if is_wanted(status.st_mode):
             yield path, status
         elif stat.S_ISDIR(status.st_mode):
             for name in os.listdir(path):  # noqa: PTH208 (a checkout may have many files)
-                yield from _regular_files(f"{path}/{name}")
+                yield from _files(f"{path}/{name}", is_wanted)

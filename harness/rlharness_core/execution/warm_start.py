@@ -19,7 +19,7 @@ from typing import Any
 
 from rlharness_core.execution import fork_server
 from rlharness_core.execution.command import is_python
-from rlharness_core.execution.environment import LINEAGE_VARIABLE, PINNED, pinned_environment
+from rlharness_core.execution.environment import LINEAGE_VARIABLE, pinned_environment
 from rlharness_core.execution.inputs import input_key, stamps_of
 from rlharness_core.execution.killing import kill_family
 from rlharness_core.execution.process import Process
@@ -32,7 +32,8 @@ from rlharness_core.sources.code import Code
 COLD_START_VARIABLE = "RLHARNESS_COLD_START"
 """Set it to start every run in a fresh interpreter."""
 _LONGEST_ADDRESS_BYTES = 100
-_MOST_SERVERS = 2
+_MOST_SERVERS = 4
+"""Two interpreters, each under two hash seeds."""
 
 
 class ForkedProcess:
@@ -64,7 +65,7 @@ class ForkedProcess:
 class _ForkServer(contextlib.ExitStack):
     """It starts importing when this is made, and ends by itself once it has been idle a while."""
 
-    def __init__(self, python: str, chosen: str | None) -> None:
+    def __init__(self, python: str, chosen: str | None, hash_seed: str) -> None:
         super().__init__()
         self._loaded: dict[str, Any] | None = None
         self.token = ""
@@ -77,7 +78,8 @@ class _ForkServer(contextlib.ExitStack):
             listener.listen()
             self._process = Process(
                 [python, fork_server.__file__, str(listener.fileno())],
-                env=pinned_environment(chosen) | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)},
+                env=pinned_environment(chosen)
+                | {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": hash_seed, "TMPDIR": str(scratch)},
                 cwd=Path("/"),
                 output=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
@@ -126,14 +128,14 @@ def _close_servers() -> None:
         _servers.popitem()[1].close()
 
 
-def warm_up(argv: Sequence[str], chosen: str | None) -> None:
+def warm_up(argv: Sequence[str], chosen: str | None, hash_seed: int = 0) -> None:
     """Call before a series of runs. If they can be forked, torch is imported in the meantime."""
     for key in [key for key, server in _servers.items() if server.is_outdated]:
         _servers.pop(key).close()
-    _server_for(argv, chosen)
+    _server_for(argv, chosen, str(hash_seed))
 
 
-def _server_for(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
+def _server_for(argv: Sequence[str], chosen: str | None, hash_seed: str) -> _ForkServer | None:
     is_plain = is_python(argv[0]) and len(argv) > 1 and (argv[1] == "-m" or argv[1].endswith(".py"))
     # Forking is not safe once CUDA may have been touched, nor on other systems.
     if (
@@ -147,21 +149,33 @@ def _server_for(argv: Sequence[str], chosen: str | None) -> _ForkServer | None:
     python = shutil.which(argv[0], path=pinned_environment(chosen).get("PATH"))
     if python is None or python[0] != "/" or relative or "PYTHONSAFEPATH" in os.environ:
         return None
-    key = input_key(python, chosen)
+    key = input_key(python, chosen, hash_seed)
     if key in _servers and _servers[key].has_ended:
         _servers.pop(key).close()
-    _servers[key] = _servers.pop(key) if key in _servers else _ForkServer(python, chosen)
+    _servers[key] = _servers.pop(key) if key in _servers else _ForkServer(python, chosen, hash_seed)
     while len(_servers) > _MOST_SERVERS:
         _servers.pop(next(iter(_servers))).close()
     return _servers[key]
 
 
 def forked(
-    argv: Sequence[str], chosen: str | None, env: Mapping[str, str], code: Code, plan: Plan
+    argv: Sequence[str],
+    chosen: str | None,
+    env: Mapping[str, str],
+    code: Code,
+    plan: Plan,
+    printed: str,
 ) -> ForkedProcess | None:
-    """None if the command needs a fresh interpreter. `code` has the run's own tree."""
-    server, tree, cwd = _server_for(argv, chosen), code.tree, code.tree / code.folder
-    if server is None or env["PYTHONHASHSEED"] != PINNED["PYTHONHASHSEED"]:
+    """None if the command needs a fresh interpreter. `code` has the run's own tree.
+
+    `printed` names the file beside the trace that gets its standard output.
+    """
+    server, tree, cwd = (
+        _server_for(argv, chosen, env["PYTHONHASHSEED"]),
+        code.tree,
+        code.tree / code.folder,
+    )
+    if server is None:
         return None
     if not (loaded := server.loaded()) or not (argv[1] == "-m" or (cwd / argv[1]).is_file()):
         return None
@@ -180,6 +194,7 @@ def forked(
     lineage = f"{os.environ.get(LINEAGE_VARIABLE, '')}:{token}:{server.token}"
     run = {"argv": argv, "env": {**env, LINEAGE_VARIABLE: lineage}, "plan": plan}
     run |= {"cwd": str(cwd), "output": f"{plan.trace_folder}/{OUTPUT_FILE}", "tree": str(tree)}
+    run["printed"] = f"{plan.trace_folder}/{printed}"
     try:
         return ForkedProcess(server.send(run), token)
     except (OSError, ValueError):

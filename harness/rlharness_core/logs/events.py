@@ -28,15 +28,13 @@ def read_events(path: Path, reading: ReadOptions) -> Log:
     series: dict[str, list[tuple[int, float]]] = defaultdict(list)
     config: dict[str, Any] = {}
     started, resumed_at = 0.0, None
-    for event in _events(path, reading):
+    for event in events_in(path, reading):
         started = started or event.wall_time
         if event.HasField("session_log") and event.session_log.status == event_pb2.SessionLog.START:
             resumed_at = event.step
         for value in event.summary.value:
-            if value.HasField("simple_value"):
-                series[value.tag].append((event.step, value.simple_value))
-            elif value.tensor.dtype in _NUMBER_TYPES and _is_scalar(value):
-                series[value.tag].append((event.step, _number(value.tensor)))
+            if (number := scalar_of(value)) is not None:
+                series[value.tag].append((event.step, number))
             elif value.tag == "hyperparameters/text_summary" and value.tensor.string_val:
                 config = _markdown_settings(value.tensor.string_val[0].decode(errors="replace"))
     metrics, spellings = {}, Counter(tag.lower() for tag in series)
@@ -58,12 +56,17 @@ def read_events(path: Path, reading: ReadOptions) -> Log:
     )
 
 
-def _is_scalar(value: Any) -> bool:
-    plugin = value.metadata.plugin_data.plugin_name
-    return plugin in ("", "scalars") and not value.tensor.tensor_shape.dim
-
-
-def _number(tensor: Any) -> float:
+def scalar_of(value: Any) -> float | None:
+    """The number that one value of a summary holds, if it is one."""
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor, plugin = value.tensor, value.metadata.plugin_data.plugin_name
+    if (
+        tensor.dtype not in _NUMBER_TYPES
+        or plugin not in ("", "scalars")
+        or tensor.tensor_shape.dim
+    ):
+        return None
     if tensor.float_val:
         return float(tensor.float_val[0])
     from tensorboard.util.tensor_util import make_ndarray  # Slow to import, and seldom needed.
@@ -83,7 +86,7 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _events(path: Path, reading: ReadOptions) -> Iterator[Any]:
+def events_in(path: Path, reading: ReadOptions) -> Iterator[Any]:
     size, offset = path.stat().st_size, 0
     with path.open("rb") as file:
         while offset < size:

@@ -15,6 +15,7 @@ from .hooks.layout import Layout
 from .hooks.learner import Learner
 from .hooks.lines import LineTracer
 from .hooks.lockstep import Lockstep
+from .hooks.printing import print_apart
 from .hooks.streams import StreamRecorder
 from .hooks.tracker import Tracker
 from .libraries.determinism import pin_algorithms
@@ -85,6 +86,7 @@ def _trace(
     link = Link(tracing.replaying) if tracing.replaying else None
     watch_environments(StreamRecorder(streams, options, link))
     watch_loggers(streams)
+    print_apart(options.folder)
     if link is not None:
         watch_draws(Draws(link, options.tree or ""))
     if tracing.max_episode_steps:

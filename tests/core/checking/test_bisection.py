@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from rlharness_core.checking.bisection import Culprit, find_culprit, first_failing, line_of_descent
+from rlharness_core.checking.bisect import Culprit, find_culprit, first_failing, line_of_descent
 from tests.support import commit, git
 
 

@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from rlharness_core.checking.causes.code_edits import CodeChange
-from rlharness_core.checking.causes.undoing import text_edits, undone_texts
+from rlharness_core.changes.code_edits import CodeChange
+from rlharness_core.changes.text_edits import text_edits, undone_texts
 
 BASE = """\
 import math
@@ -213,7 +213,7 @@ def test_undoing_every_edit_of_a_real_module_gives_back_its_meaning():
 
 def test_a_config_file_is_undone_line_by_line(tmp_path):
     (tmp_path / "c.toml").write_bytes(new := b"# Why.\n\nlr = 2\ngamma = 3")
-    comment, rate, gamma = text_edits("c.toml", b"\nlr = 1\ngamma = 1\n", new, 1.0)
+    comment, rate, gamma = text_edits("c.toml", b"\nlr = 1\ngamma = 1\n", new)
     assert (comment.suspicion, rate.cause.lines, rate.cause.text) == (0, (3,), "- lr = 1\n+ lr = 2")
     undone = undone_texts(tmp_path, [*comment.text_patches, *gamma.text_patches])
     assert undone == {"c.toml": b"\nlr = 2\ngamma = 1\n"}

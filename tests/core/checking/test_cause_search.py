@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rlharness_core.checking.causes.search import Outcome, Search
+from rlharness_core.checking.explain.search import Outcome, Search
 
 
 def searched(size, bugs, crashes=lambda undone: False, rounding=()):

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from rlharness_core.checking.causes import explaining
-from rlharness_core.checking.causes.text import annotations
-from rlharness_core.checking.result import Cause, CheckResult, SideInfo
-from rlharness_core.checking.text import check_json, check_text
+from rlharness_core.changes.edits import Cause
+from rlharness_core.checking.explain import causes
+from rlharness_core.checking.explain.cause_text import annotations
+from rlharness_core.checking.explain.text import check_json, check_text
+from rlharness_core.checking.model.result import CheckResult, SideInfo
 from tests.core.checking.toy import QUICK_START, Repository
 
 TRAIN = """\
@@ -66,7 +67,7 @@ def named(result):
 
 
 def test_a_bug_beside_rounding_is_named_and_only_the_base_is_cached(project, monkeypatch):
-    monkeypatch.setattr("rlharness_core.checking.causes.trials._SECONDS_WORTH_CUTTING", 0)
+    monkeypatch.setattr("rlharness_core.checking.explain.trials._SECONDS_WORTH_CUTTING", 0)
     result = checked(project, BUG, ROUNDING, HARMLESS)
     assert (
         "  cause (confirmed by undoing it): train.py:16\n"
@@ -77,6 +78,13 @@ def test_a_bug_beside_rounding_is_named_and_only_the_base_is_cached(project, mon
     (cause,) = check_json(result)["causes"]
     assert cause.items() >= {"file": "train.py", "lines": [16], "confirmed": True}.items()
     assert len(list((project.folder / ".rlharness" / "cache").iterdir())) == 1
+
+
+def test_the_only_edit_is_the_cause_with_no_search(project, capsys):
+    result = checked(project, BUG, ("import json", "# A comment.\nimport json"))
+    assert "  cause (the only edit): train.py:17\n" in check_text(result)
+    assert named(result) == [("train.py:17", True)]
+    assert "looking for the cause" not in capsys.readouterr().err
 
 
 def test_a_difference_near_the_tolerance_is_not_laid_to_rounding(project):
@@ -189,7 +197,7 @@ def test_without_time_the_ranked_edits_are_unconfirmed_and_with_none_there_is_no
 
 
 def test_a_search_that_fails_leaves_the_verdict(project, monkeypatch):
-    monkeypatch.setattr(explaining, "Change", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(causes, "setting_edits", lambda *arguments: 1 / 0)
     result = checked(project, BUG)
     assert (result.causes, "ZeroDivisionError" in result.cause_search_limit) == ((), True)
 

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from rlharness_core.checking.lines.changes import find_changes
-from rlharness_core.checking.lines.coverage import Coverage
-from rlharness_core.checking.request import CheckRequest
-from rlharness_core.checking.sides import prepare_sides
-from rlharness_core.checking.trace import read_trace
+from rlharness_core.changes.finding import Changes
+from rlharness_core.checking.explain.coverage import Coverage
+from rlharness_core.checking.gather.sides import prepare_sides
+from rlharness_core.checking.gather.trace_reader import read_trace
+from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.probe.wire.options import ProbeOptions, Tracing
 from tests.core.checking.toy import Repository
@@ -23,16 +23,16 @@ def unexercised(tmp_path, files, old, new, file="main.py"):
     project.edit(old, new, file)
     request = CheckRequest(project.folder, command=("true",))
     sides = prepare_sides(request, None, project.folder, tmp_path)
-    changes = find_changes(*sides)
+    changes = Changes(*(side.version for side in sides), tuple(side.tree for side in sides))
     traces = []
-    for side, marks in zip(sides, (changes.base_lines(), changes.head_lines()), strict=True):
-        folder = tmp_path / f"{side.label}-trace"
+    for side in sides:
+        folder, marks = tmp_path / f"{side.label}-trace", changes.lines_to_trace(side is sides[0])
         with Run(Spec(side.code, hidden=True), folder) as run:
             run.start([PYTHON, "main.py"], ProbeOptions(Tracing(lines=marks)))
             wait_for([run])
         assert run.problem is None, run.output()
         traces.append(read_trace(folder))
-    return [str(lines) for lines in Coverage(changes, [tuple(traces)]).unexercised()]
+    return [str(lines) for lines in Coverage(changes.with_helpers, [tuple(traces)]).unexercised()]
 
 
 GUARDED = """\
@@ -59,6 +59,13 @@ def test_a_removed_early_return_beside_an_edit_counts_once_it_fired(tmp_path, va
     )
     old = "if x < 0:\n        return 0\n    y = x + x"
     assert unexercised(tmp_path, {"main.py": source}, old, "y = 2 * x") == expected
+
+
+@pytest.mark.parametrize(("items", "expected"), [([], ["main.py:2"]), ([1], [])])
+def test_a_removed_loop_counts_once_its_body_ran(tmp_path, items, expected):
+    loop = "for item in items:\n        print(item)\n    "
+    source = f"def f(items):\n    {loop}return 1\nf({items})"
+    assert unexercised(tmp_path, {"main.py": source}, loop, "") == expected
 
 
 @pytest.mark.parametrize("signature", ["x, rate=0.5", "x, *, rate=0.5"])

@@ -7,7 +7,7 @@ import pytest
 
 import rlharness
 from rlharness._cli.main import main
-from rlharness_core.checking.options import build_request, command_line
+from rlharness_core.checking.model.options import build_request, command_line
 from rlharness_core.records.timings import is_timing
 from rlharness_core.tracking.store import open_store
 from tests.core.checking.toy import FILES, QUICK_START, Repository, codes, place

@@ -131,7 +131,7 @@ def test_an_order_that_depends_on_the_hash_seed(script):
         )
         result = script(setup=text).edit(names, "list(set(names))").check()
         assert outcome(result) == ("changed", "training")
-        if "hash order" in result.summary:
+        if "PYTHONHASHSEED" in result.summary:
             assert "head_not_repeatable" in codes(result)
             return
     pytest.fail("neither order needed another hash seed")

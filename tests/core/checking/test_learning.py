@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from rlharness_core.checking.learning import judge_learning, planned_seeds, validate_learning
-from rlharness_core.checking.request import CheckRequest
-from rlharness_core.checking.sides import Side
+from rlharness_core.checking.gather.learning import judge_learning, planned_seeds, validate_learning
+from rlharness_core.checking.gather.sides import Side
+from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.records.errors import UsageError
 from rlharness_core.sources.versions import VersionStore

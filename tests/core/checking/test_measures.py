@@ -7,11 +7,11 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from rlharness_core.checking.lines.changes import find_changes
-from rlharness_core.checking.replay import blocks, distances, flips
-from rlharness_core.checking.request import CheckRequest
-from rlharness_core.checking.sides import prepare_sides
-from rlharness_core.checking.tolerances import HyperparameterError
+from rlharness_core.changes.finding import Changes
+from rlharness_core.checking.compare.replay import blocks, distances, flips
+from rlharness_core.checking.compare.tolerances import HyperparameterError
+from rlharness_core.checking.gather.sides import prepare_sides
+from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.probe.hooks import tensors
 from rlharness_core.probe.wire.values import flatten, refill
 from rlharness_core.records.text import scientific
@@ -102,8 +102,10 @@ def test_only_code_counts_as_changed(tmp_path):
     commit(project, {"a.py": base, "broken.py": "def base"})
     commit(project, {"a.py": head, "broken.py": "def head"})
     request = CheckRequest(project, command=("true",), base="HEAD~1")
-    (change,) = find_changes(*prepare_sides(request, None, project, tmp_path)).code
-    assert (change.lines, change.removals) == ({5: {5}}, {7: {6}})
+    old, new = prepare_sides(request, None, project, tmp_path)
+    changes = Changes(old.version, new.version, (old.tree, new.tree))
+    assert changes.lines_to_trace(in_base=False) == {"a.py": [5]}
+    assert changes.lines_to_trace(in_base=True) == {"a.py": [6]}
 
 
 def test_a_pattern_holds_no_memory_of_the_block_that_it_came_from():

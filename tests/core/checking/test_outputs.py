@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlharness_core.checking.text import check_json, check_text
+from rlharness_core.checking.explain.text import check_json, check_text
 from rlharness_core.records.errors import UsageError
 from tests.core.checking.scripts import COMMENT, ROUNDING, outcome
 from tests.core.checking.toy import codes
@@ -51,7 +51,7 @@ def test_times_paths_names_and_commits_are_no_difference(script, edit, verdict):
     ).check()
     assert outcome(result) == (verdict,)
     text = check_text(result)
-    assert "5 metrics, 1 saved file" in text
+    assert "3 metrics, 1 saved file" in text
     assert "warning [no_time_limit]" not in text
     assert {"no_time_limit", "varying_outputs"} <= codes(result)
 

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from rlharness_core.checking.result import FileLines
+from rlharness_core.changes.edits import FileLines
 from tests.core.checking.toy import Repository, codes, place
 from tests.support import CHECKOUT, git
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlharness_core.checking.replay import distances
+from rlharness_core.checking.compare.replay import distances
 from tests.core.checking.scripts import ROUNDING, outcome
 
 GENERATED = """\

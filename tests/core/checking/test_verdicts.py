@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rlharness_core.checking.result import FileLines
+from rlharness_core.changes.edits import FileLines
 from tests.core.checking.toy import REORDERED_MEAN, codes, place
 from tests.support import git
 
@@ -113,7 +113,7 @@ weight = agent.critic[2].bias[0]
     toy.edit("agent.zero_grad()", on_threshold).edit("import copy", "import copy, sys\nEPSILON = 0")
     command = [sys.executable, "train.py", "CartPole-v1", "0", "6"]
     printed = subprocess.run([*command, "9"], cwd=toy.folder, capture_output=True, text=True)
-    toy.commit().edit("EPSILON = 0", "EPSILON = 1e-9")
+    toy.commit().edit("EPSILON = 0", "EPSILON = (1 + 1e-9) - 1")
     result = toy.check(command=[*command, printed.stdout.split()[1]])
     assert result.verdict == "rounding"
     assert result.replay.explained_steps in ((7,), (8,))
@@ -124,10 +124,10 @@ def test_a_removed_branch_is_unexercised_until_episodes_are_shortened(toy):
     toy.edit(removed, "", "toy/returns.py")
     result = toy.check(require_exercised=True)
     assert (result.verdict, result.passed) == ("identical", False)
-    assert result.unexercised == (FileLines("toy/returns.py", (6,)),)
+    assert result.unexercised == result.never_took_effect == (FileLines("toy/returns.py", (7,)),)
     result = toy.check(max_episode_steps=5)
     assert place(result) == ("changed", "gradient", 1)
-    assert result.first_divergence.changed_lines == (FileLines("toy/returns.py", (6,)),)
+    assert result.first_divergence.changed_lines == (FileLines("toy/returns.py", (7,)),)
     assert result.observed.time_limits == 96 // 5
 
 

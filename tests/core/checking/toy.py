@@ -2,8 +2,8 @@
 
 import sys
 
-from rlharness_core.checking.options import build_request
-from rlharness_core.checking.procedure import run_check
+from rlharness_core.checking.check import run_check
+from rlharness_core.checking.model.options import build_request
 from tests.support import commit, edit
 
 # torch.optim imports the compiler only to keep it away, which doubles the time of a toy run.

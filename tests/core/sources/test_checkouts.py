@@ -5,14 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from rlharness_core.checking.lines.changes import find_changes
-from rlharness_core.checking.request import CheckRequest
-from rlharness_core.checking.sides import prepare_sides
+from rlharness_core.changes.finding import Changes
+from rlharness_core.checking.gather.sides import prepare_sides
+from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.records.errors import UsageError
 from rlharness_core.running.shipping import bundle_of
 from tests.support import commit, git, skip_or_fail
 
 LOCAL = ("-c", "protocol.file.allow=always")
+
+
+def find_changes(base, head):
+    return Changes(base.version, head.version, (base.tree, head.tree))
 
 
 @pytest.fixture
@@ -101,8 +105,8 @@ def test_a_moved_file_counts_with_its_edited_lines_only(project):
     (project / "new/a.py").write_text(text.replace("= 2\n", "= -2\n"))
     changes = find_changes(*sides(project, "work"))
     assert changes.paths == {"old/a.py", "old/b.py", "new/a.py", "new/b.py"}
-    assert [(c.base_path, c.path, list(c.lines)) for c in changes.code] == [
-        ("old/a.py", "new/a.py", [3])
+    assert [(e.marks.base_file, e.cause.place) for e in changes.edits] == [
+        ("old/a.py", "new/a.py:3")
     ]
 
 

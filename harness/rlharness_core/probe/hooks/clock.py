@@ -1,7 +1,7 @@
 """Shift the clock that the trainer sees, to find out which of its outputs depend on it.
 
 A second run alone cannot show that: a duration in whole seconds often repeats by chance. The
-standard library and the libraries that wait on timeouts keep the true clock.
+libraries that wait on timeouts keep the true clock, and so does most of the standard library.
 """
 
 import datetime
@@ -17,8 +17,8 @@ _OFFSET_SECONDS = 400 * 86400 + 4000
 _SECONDS_PER_READING = 1.3
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _TRUE_CLOCK_PACKAGES = {
-    *sys.stdlib_module_names,
-    *("torch", "filelock", "tqdm", "urllib3", "psutil", "ray", "grpc", "zmq", "wandb"),
+    *sys.stdlib_module_names - {"logging", "timeit"},
+    *("torch", "filelock", "urllib3", "psutil", "ray", "grpc", "zmq", "wandb"),
     *(__name__.partition(".")[0], "rlharness_core"),
 }
 

@@ -3,12 +3,29 @@
 import os
 import sys
 import zlib
+from typing import Any
 
 from ..wire.options import ProbeOptions
 
+_in_group: dict[int, tuple[str, int]] = {}
+"""By process id, the rank and the world size, which outlast the process group."""
+
 
 def rank() -> str:
-    return os.environ.get("RANK", "0")
+    return _place()[0]
+
+
+def world_size() -> int:
+    return _place()[1]
+
+
+def _place() -> tuple[str, int]:
+    """`torch.multiprocessing.spawn` sets no variable, so the process group knows best."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        _in_group[os.getpid()] = str(distributed.get_rank()), distributed.get_world_size()
+    by_variables = os.environ.get("RANK", "0"), int(os.environ.get("WORLD_SIZE") or 1)
+    return _in_group.get(os.getpid(), by_variables)
 
 
 def in_pool() -> bool:

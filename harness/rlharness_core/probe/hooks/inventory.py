@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..wire.log import Log
+from ..wire.log import Log, now
 from ..wire.parts import Part
 from ..wire.records import VALUES_FILE, NewTensor
 from . import tensors
 from .layout import Layout
-from .modules import Modules, NamedTensor
+from .modules import Modules, NamedTensor, variable_names
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Entry:
     had_gradient: bool = False
     """Whether any gradient so far was other than zero."""
     in_optimizer: bool = False
+    outside_optimizers: bool = False
     shared_digest: int | None = None
     """In a replay: the digest of the value that the driver knows."""
     part: Part | None = None
@@ -30,9 +31,9 @@ class Entry:
     @property
     def tensor(self) -> Any:
         """A buffer is looked up anew, because assigning to one replaces it."""
-        current = (
-            None if self.is_parameter else self.found.module._buffers.get(self.found.attribute)
-        )
+        current, attribute = None, self.found.attribute
+        if not self.is_parameter and attribute in self.found.module._buffers:
+            current = self.found.module._buffers[attribute]
         whole = self.found.tensor if current is None else current
         return self.part.of(whole) if self.part else whole
 
@@ -47,7 +48,7 @@ class Inventory:
 
     def __init__(self, log: Log, torch: Any, layout: Layout, keeps_values: bool) -> None:
         self._log, self._layout, self._keeps_values = log, layout, keeps_values
-        self._modules = Modules(torch.nn.Module)
+        self._modules, self._started_ns = Modules(torch.nn.Module), now()
         self._known: dict[object, list[Entry]] = {}
         self.entries: list[Entry] = []
 
@@ -57,10 +58,11 @@ class Inventory:
         if any(id(parameter) not in self._known for parameter in real):
             self._take_modules()
             bare = [parameter for parameter in real if id(parameter) not in self._known]
-            names = _variable_names(bare)
+            names = variable_names(bare)
             for parameter in bare:
                 name = names.get(id(parameter), f"an unnamed {list(parameter.shape)} tensor")
-                self._add(NamedTensor(parameter, name, "", parameter, "", 0), is_parameter=True)
+                found = NamedTensor(parameter, name, "", parameter, "", self._started_ns)
+                self._add(found, is_parameter=True)
         return [entry for parameter in real for entry in self._known[id(parameter)]]
 
     def _take_modules(self) -> None:
@@ -103,15 +105,3 @@ class Inventory:
             Path(self._log.folder, f"{VALUES_FILE}-{record.initial}").write_bytes(
                 tensors.memory(values)
             )
-
-
-def _variable_names(parameters: Sequence[Any]) -> dict[int, str]:
-    """For tensors in no module: the attribute, global variable or key that holds each."""
-    wanted = set(map(id, parameters))
-    names: dict[int, str] = {}
-    for holder in gc.get_referrers(*parameters) if parameters else ():
-        table = holder if type(holder) is dict else getattr(holder, "__dict__", {})
-        for key, value in list(table.items()):
-            if id(value) in wanted and isinstance(key, str):
-                names.setdefault(id(value), key)
-    return names

@@ -13,6 +13,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from ..libraries.autograd import Leaves
 from ..libraries.precision import uses_tf32
 from ..libraries.steps import StepListener
 from ..wire import records
@@ -20,13 +21,13 @@ from ..wire.log import Log, now
 from ..wire.options import BUDGET_MARKER, ProbeOptions
 from . import tensors
 from .exits import at_exit
-from .identity import in_pool, process_name, rank
+from .identity import in_pool, process_name, rank, world_size
 from .inventory import Entry, Inventory
 from .layout import Layout
 from .lockstep import Lockstep, Update
 
-# They choose an implementation or serve a scheduler; their effect shows in the update.
-_NOT_HYPERPARAMETERS = {"foreach", "fused", "capturable", "differentiable", "initial_lr"}
+# They choose a kernel or serve a scheduler; their effect shows in the update.
+_NOT_HYPERPARAMETERS = {*records.KERNEL_CHOICES, "initial_lr"}
 _UNUSED_POSITION = 624  # Of a Mersenne Twister that has just been seeded.
 _WAIT_FOR_RANKS_NS = 10**10
 _STEPS_PER_BUDGET = 10  # For runs that spread their steps over ever new parameters.
@@ -63,7 +64,7 @@ class Learner(StepListener):
         self._torch, self._log, self._lockstep = torch, log, lockstep
         self._options, self._tracing = options, options.tracing
         self._inventory = Inventory(log, torch, layout, self._tracing.keeps_values)
-        self._step = _Step()
+        self._step, self._leaves = _Step(), Leaves(torch)
         self._pid: int | None = None
         self._optimizer_steps = 0
         self._updates_before = self._tracing.updates_before or 0
@@ -85,10 +86,12 @@ class Learner(StepListener):
     def gradients_ready(self, optimizer: Any, loss: Any) -> Any:
         if self._pid != os.getpid():
             self._introduce()
+        _unscale(optimizer)
         pending = []
         for group in optimizer.param_groups:
             entries = self._entries_of(group["params"])
             pending.append((group, [entry for entry in entries if entry.gradient is not None]))
+        self._take_leaves(at_the_end=False)
         if not self._has_stepped.get(optimizer):
             self._has_stepped[optimizer] = True
             if uses_tf32(self._torch, [entry.tensor for _, found in pending for entry in found]):
@@ -142,6 +145,17 @@ class Learner(StepListener):
                 self._log.write(records.InOptimizer(entry.index))
         return entries
 
+    def _take_leaves(self, *, at_the_end: bool) -> None:
+        """Those that no optimizer holds may be updated by hand."""
+        if leaves := self._leaves.take(at_the_end=at_the_end):
+            groups = (group for optimizer in self._has_stepped for group in optimizer.param_groups)
+            held = {id(parameter) for group in groups for parameter in group["params"]}
+            others = {id(leaf): leaf for leaf in leaves if id(leaf) not in held}
+            for entry in self._inventory.entries_of(list(others.values())):
+                if not entry.outside_optimizers:
+                    entry.outside_optimizers = True
+                    self._log.write(records.OutsideOptimizers(entry.index))
+
     def _update(self, entry: Entry, group: int, values: dict[str, float]) -> Update:
         entry.updates += 1
         gradient = tensors.dense(entry.gradient)
@@ -166,9 +180,9 @@ class Learner(StepListener):
         if in_pool() and torch.initial_seed() != self._seed_at_start:
             name += f" seed {torch.initial_seed()}"
         continues = self._tracing.updates_before is not None
-        generators, ranks = _generator_digests(torch), int(os.environ.get("WORLD_SIZE", 1))
+        generators, stage = _generator_digests(torch), self._tracing.stage
         self._log.write(
-            records.NewLearner(rank(), generators, name, self._tracing.stage, continues, ranks)
+            records.NewLearner(rank(), generators, name, stage, continues, world_size())
         )
         if self._lockstep is not None:
             self._lockstep.introduce(name)
@@ -199,6 +213,7 @@ class Learner(StepListener):
             crashed or not self._torch.distributed.is_initialized()
         ):
             return
+        self._take_leaves(at_the_end=True)
         self._report_once(records.FinalValues([tensors.digest(entry.tensor) for entry in entries]))
         self._look_for_non_finite([entry for entry in entries if entry.updates])
         if self._lockstep is not None and not crashed:
@@ -218,10 +233,20 @@ class Learner(StepListener):
         (folder / f"{BUDGET_MARKER}-{os.getpid()}").touch()
         # A rank that left early would break the last collective of the others.
         deadline = now() + _WAIT_FOR_RANKS_NS
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE") or 1)
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or world_size())
         while len(list(folder.glob(f"{BUDGET_MARKER}-*"))) < ranks and now() < deadline:
             time.sleep(0.01)
         os._exit(0)
+
+
+def _unscale(optimizer: Any) -> None:
+    """A scaler leaves it to a fused optimizer to divide the gradients by their scale."""
+    if getattr(optimizer, "grad_scale", None) is not None:
+        scale, optimizer.grad_scale = float(optimizer.grad_scale), None
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.grad.div_(scale)
 
 
 def _has_trainable(optimizer: Any) -> bool:
@@ -232,7 +257,10 @@ def _flush_files() -> None:
     """Write out what the trainer has logged so far, so that it can be compared."""
     for thing in gc.get_objects():
         kind = type(thing)
-        if kind in (io.TextIOWrapper, io.BufferedWriter) or kind.__name__ == "SummaryWriter":
+        if (
+            kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+            or kind.__name__ == "SummaryWriter"
+        ):
             with contextlib.suppress(Exception):
                 thing.flush()
 

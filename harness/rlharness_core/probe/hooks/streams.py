@@ -1,14 +1,16 @@
 """Record each environment's steps as a stream of events."""
 
+import functools
 import itertools
 import os
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..libraries.environments import in_evaluation
+from ..libraries.environments import current_call, in_evaluation
 from ..wire.link import Link
 from ..wire.log import Log
 from ..wire.messages import EventValues, OwnAction, StreamIs
@@ -19,13 +21,18 @@ from ..wire.values import Flat, flatten, refill, slot_of
 from .identity import process_name, rank
 
 _NOTHING = Flat(b"", 0)
+_FINAL_OBSERVATION = ("final_obs", "final_observation")
+"""Its key in an `info` of Gymnasium 1, and of 0.29."""
 
 
 @dataclass
 class Stream:
     width: int = 1
+    task: str = ""
     seed: str = "None"
     number: int = 0
+    steps: int = 0
+    first_disturbed: int | None = None
     pid: int | None = None
     reset: Flat = _NOTHING
     reported_non_finite: bool = False
@@ -40,11 +47,12 @@ class StreamRecorder:
     def __init__(self, log: Log, options: ProbeOptions, link: Link | None) -> None:
         assert options.tracing is not None
         self._log, self._options, self._tracing, self._link = log, options, options.tracing, link
-        self._numbers = itertools.count()
+        self._numbers, self._namesakes = itertools.count(), Counter[str]()
 
     def new_stream(self, env: Any, width: int) -> Stream:
         by_slot = self._tracing.by_slot and hasattr(env, "single_action_space")
-        return Stream(width, slots=[Stream() for _ in range(width if by_slot else 0)])
+        task = getattr(getattr(env, "spec", None), "id", type(env).__name__)
+        return Stream(width, task, slots=[Stream(1, task) for _ in range(width if by_slot else 0)])
 
     def reset(self, stream: Stream, seed: Any, take_reset: Callable[[], Any]) -> Any:
         result = take_reset()
@@ -66,10 +74,24 @@ class StreamRecorder:
             return self._step_by_slot(stream, action, take_step)
         own_action = flatten(action)
         forced = self._before_step(stream, own_action)
-        result = take_step(action if forced is None else refill(action, forced))
+        if stream.first_disturbed is not None and stream.steps >= stream.first_disturbed:
+            result = self._disturbed_step(stream, action, take_step)
+        else:
+            result = take_step(action if forced is None else refill(action, forced))
+        stream.steps += 1
         if isinstance(result, tuple) and len(result) == 5:
             self._after_step(stream, own_action, *result[:4])
         return result
+
+    def _disturbed_step(self, stream: Stream, action: Any, take_step: Callable[[Any], Any]) -> Any:
+        """Each wrapper sees the false result, since one of them may be what sums the rewards."""
+        current_call.alter = alter = functools.partial(
+            _disturbed, stream.steps + 1, self._tracing.disturbs_upwards
+        )
+        try:
+            return alter(take_step(action))
+        finally:
+            current_call.alter = None
 
     def _step_by_slot(self, stream: Stream, action: Any, take_step: Callable[[Any], Any]) -> Any:
         actions = [flatten(slot_of(action, at)) for at in range(stream.width)]
@@ -81,10 +103,9 @@ class StreamRecorder:
         for at, slot in enumerate(stream.slots):
             observation, *others = (slot_of(value, at) for value in values)
             # Under same-step autoreset the slot has been reset, and its last observation is aside.
-            was_reset = "_final_obs" in info and info["_final_obs"][at]
-            last = info["final_obs"][at] if was_reset else observation
-            self._after_step(slot, actions[at], last, *others)
-            if was_reset:
+            last = [info[k][at] for k in _FINAL_OBSERVATION if k in info and info[f"_{k}"][at]]
+            self._after_step(slot, actions[at], last[0] if last else observation, *others)
+            if last:
                 self._was_reset(slot, None, observation)
         return result
 
@@ -118,9 +139,16 @@ class StreamRecorder:
         stream.pid, stream.number = os.getpid(), next(self._numbers)
         name, process = f"{stream.width} x seed {stream.seed}", process_name(self._options)
         stage, continues = self._tracing.stage, self._tracing.updates_before is not None
+        label = stream.task + (f" × {stream.width}" if stream.width > 1 else "")
+        label += " without a seed" if stream.seed == "None" else f" with seed {stream.seed}"
         self._log.write(
-            NewStream(stream.number, name, stream.width, process, rank(), stage, continues)
+            NewStream(stream.number, name, stream.width, process, rank(), stage, continues, label)
         )
+        known_as = f"{name} {process}"
+        stream.first_disturbed = self._tracing.disturbed.get(
+            f"{known_as} #{self._namesakes[known_as]}"
+        )
+        self._namesakes[known_as] += 1
         if self._link is not None:
             self._link.tell(StreamIs(stream.number, name, process))
 
@@ -136,3 +164,12 @@ class StreamRecorder:
             if total - total != 0:
                 stream.reported_non_finite = True
                 self._log.write(NonFinite(declared.signal))
+
+
+def _disturbed(step: int, upwards: bool, result: Any) -> Any:
+    """Upwards, each episode is the best so far, and ends at once. Otherwise each is the worst."""
+    if not isinstance(result, tuple) or len(result) != 5:
+        return result
+    observation, reward, terminated, truncated, info = result
+    reward = reward + (1e3 if upwards else -1e3) * step
+    return observation, reward, terminated, truncated | upwards, info

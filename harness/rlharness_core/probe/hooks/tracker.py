@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 import weakref
 from typing import Any
 
@@ -25,7 +24,7 @@ class Tracker(StepListener):
     def step_done(self, optimizer: Any) -> None:
         if self._pid != os.getpid():
             self._pid = os.getpid()
-            self._updates.write(NewLearner(_rank_in_group(), {}))
+            self._updates.write(NewLearner(rank(), {}))
             self._process.write(Platform(describe_platform()))
             at_exit(self._finish)
         if optimizer not in self._optimizers:
@@ -42,10 +41,3 @@ class Tracker(StepListener):
             digest.update(tensors.memory(dense))
             finite = finite and tensors.is_finite(dense)
         self._updates.write(Fingerprint(digest.hexdigest(), finite))
-
-
-def _rank_in_group() -> str:
-    """`torch.multiprocessing.spawn` sets no variable, so the process group knows best."""
-    distributed = sys.modules["torch"].distributed
-    is_in_group = distributed.is_available() and distributed.is_initialized()
-    return str(distributed.get_rank()) if is_in_group else rank()

@@ -26,6 +26,8 @@ class _Call(threading.local):
     inner_calls: list[tuple[Any, Any]] | None = None
     """Where a recorder that wants them collects each wrapper's and environment's step, with its
     result, as they return. A reset of the unwrapped one is there too, with the result None."""
+    alter: Callable[[Any], Any] | None = None
+    """What a recorder does to the result of the step of each wrapper and environment."""
 
 
 current_call = _Call()
@@ -70,10 +72,11 @@ def shorten_episodes(max_episode_steps: int) -> None:
         "gymnasium.envs.registration",
         lambda module: cap_after_init(module.EnvSpec, "max_episode_steps"),
     )
-    after_import(
-        "gymnasium.wrappers.common",
-        lambda module: cap_after_init(module.TimeLimit, "_max_episode_steps"),
-    )
+    for home in ("common", "time_limit"):  # The second is that of Gymnasium 0.29.
+        after_import(
+            f"gymnasium.wrappers.{home}",
+            lambda module: cap_after_init(module.TimeLimit, "_max_episode_steps"),
+        )
 
 
 def _watch_family(base: Any) -> None:
@@ -166,5 +169,6 @@ def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
 
         return _recorders[0].step(stream, args[0] if name is None else kwargs[name], take_step)
     if current_call.inner_calls is None:
-        return method(env, *args, **kwargs)
+        result = method(env, *args, **kwargs)
+        return current_call.alter(result) if current_call.alter else result
     return _call_inside(method, env, args, kwargs)

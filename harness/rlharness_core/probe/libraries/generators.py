@@ -1,7 +1,9 @@
 """Intercept the draws of torch, NumPy and `random`, and say what each is drawn from."""
 
 import functools
+import hashlib
 import importlib
+import pickle
 import random
 import sys
 from collections.abc import Callable
@@ -20,13 +22,18 @@ def watch_draws(draws: Draws) -> None:
         _watch_python(draws)
 
 
+def _digest(state: Any) -> int:
+    """Unlike `hash`, it is the same under every hash seed."""
+    return int.from_bytes(hashlib.sha1(state).digest()[:8], "little")
+
+
 def _torch_state(torch: Any, generator: Any, like: Any = None) -> Callable[[], int]:
     def state() -> int:
         if generator is None and getattr(like, "is_cuda", False):
             values = torch.cuda.get_rng_state(like.device)
         else:
             values = (generator or torch.default_generator).get_state()
-        return hash(bytes(tensors.memory(values)))
+        return _digest(tensors.memory(values))
 
     return state
 
@@ -50,6 +57,8 @@ def _watch_samplers(torch: Any, draws: Draws) -> None:
         return _filled(*draws.drawn(lambda: original(*args, **kwargs), categorical(weights), state))
 
     torch.multinomial = torch.Tensor.multinomial = multinomial
+    # Or TorchScript would try to compile it.
+    torch.jit._builtins._register_builtin(multinomial, "aten::multinomial")
 
 
 def _torch_law(operator: Any, args: Any, kwargs: Any) -> Law:
@@ -152,7 +161,7 @@ def _watch_numpy(module: Any, draws: Draws) -> None:
             result, values = draws.drawn(
                 lambda: original(generator, *args, **kwargs),
                 _numpy_law(name, *args, **kwargs),
-                lambda: hash(_numpy_state(generator)),
+                lambda: _digest(pickle.dumps(_numpy_state(generator))),
             )
             if values is None:
                 return result

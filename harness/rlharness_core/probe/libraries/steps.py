@@ -34,27 +34,31 @@ class _Nesting(threading.local):
 
 
 def watch_steps(torch: Any, listener: StepListener) -> None:
-    """Wrap the steps where torch adds its own hooks, which an exception would leave unpaired."""
+    """Wrap each step inside torch's hooks, so that gradients are read as the optimizer gets them.
+
+    A hook of our own would be left unpaired by an exception.
+    """
     optimizer_class = torch.optim.Optimizer
     add_hooks, nesting = optimizer_class.profile_hook_step, _Nesting()
 
     def profile_hook_step(original: Any) -> Any:
-        hooked = add_hooks(original)
-
-        @functools.wraps(hooked)
+        @functools.wraps(original)
         def step(*args: Any, **kwargs: Any) -> Any:
             if nesting.inside_step:  # An optimizer that calls another.
                 listener.step_delegated(args[0])
-                return hooked(*args, **kwargs)
+                return original(*args, **kwargs)
+            if getattr(args[0], "found_inf", None):  # A scaler has a fused optimizer skip it.
+                return original(*args, **kwargs)
             nesting.inside_step = True
             try:
-                return _watched_step(listener, hooked, args, kwargs)
+                return _watched_step(listener, original, args, kwargs)
             finally:
                 nesting.inside_step = False
 
+        hooked = add_hooks(step)
         # A compiled training step must not trace into the probe.
-        compiler = sys.modules.get("torch._dynamo")
-        return compiler.disable(step) if hasattr(compiler, "eval_frame") and compiler else step
+        compiler: Any = sys.modules.get("torch._dynamo")
+        return compiler.disable(hooked) if hasattr(compiler, "eval_frame") else hooked
 
     def announcing(method: Any) -> Any:
         @functools.wraps(method)

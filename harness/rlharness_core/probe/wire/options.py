@@ -49,6 +49,9 @@ class Tracing:
     updates_before: int | None = None
     """Set if this stage is to count as the rest of the one before, which had so many updates."""
     replaying: Replaying | None = None
+    disturbed: dict[str, int] = field(default_factory=dict)
+    """By stream, the step from which on its results are falsified, to see what follows them."""
+    disturbs_upwards: bool = True
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 TRACE_FORMAT = 3
 TOPICS = PROCESS, FILES, STREAMS, UPDATES = "process", "files", "streams", "updates"
+KERNEL_CHOICES = ("foreach", "fused", "capturable", "differentiable")
+"""The keys of a torch optimizer's parameter group that only choose how its update is computed."""
+PRINTED_FILE = "printed"
+"""Each process of a traced run prints to a file whose name starts with this."""
 VALUES_FILE = "values"
 STACK_FILE = "stack"
 STACK_SIGNAL = signal.SIGURG
@@ -130,6 +134,8 @@ class NewStream(NamedTuple):
     stage: int = 0
     continues: bool = False
     """Whether it counts as the rest of a stream of the stage before."""
+    label: str = ""
+    """What people call it."""
 
 
 @_kind("event")
@@ -201,7 +207,7 @@ class NewTensor(NamedTuple):
     tensor: int
     name: str
     root: str
-    """The class of the outermost module that holds it."""
+    """The variable that holds its outermost module, or else that module's class."""
     layer: int
     shape: list[int]
     dtype: str
@@ -215,6 +221,13 @@ class NewTensor(NamedTuple):
 
 @_kind("optimized")
 class InOptimizer(NamedTuple):
+    tensor: int
+
+
+@_kind("outside")
+class OutsideOptimizers(NamedTuple):
+    """A tensor gets gradients while no optimizer holds it."""
+
     tensor: int
 
 

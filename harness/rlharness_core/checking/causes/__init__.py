@@ -1,1 +1,0 @@
-"""Find which edit of a change causes its first difference: prune, rank, confirm by undoing."""

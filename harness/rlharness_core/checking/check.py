@@ -1,0 +1,307 @@
+"""A whole check: check out both sides, judge each seed, and test learning if need be."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlharness_core.changes.finding import Changes
+from rlharness_core.checking.compare.rows import Pair
+from rlharness_core.checking.decide.decision import decide
+from rlharness_core.checking.decide.verdict import Finding, judge
+from rlharness_core.checking.explain import diagnostics, scope
+from rlharness_core.checking.explain.causes import explain
+from rlharness_core.checking.explain.coverage import Coverage, ran_before
+from rlharness_core.checking.gather.cache import TraceCache
+from rlharness_core.checking.gather.gatherer import Gatherer
+from rlharness_core.checking.gather.planning import (
+    SLACK,
+    Plans,
+    plan_sides,
+    shrunk_by_plan,
+    shrunk_by_trace,
+)
+from rlharness_core.checking.gather.question import question_for
+from rlharness_core.checking.gather.runs import Runs
+from rlharness_core.checking.gather.setup import CheckSetup
+from rlharness_core.checking.gather.sides import Side, prepare_sides
+from rlharness_core.checking.gather.trace_reader import used_packages
+from rlharness_core.checking.model.evidence import Question, SideError
+from rlharness_core.checking.model.options import command_line
+from rlharness_core.checking.model.orders import Conditions
+from rlharness_core.checking.model.request import CheckRequest
+from rlharness_core.checking.model.result import CheckResult, CheckWarning, Explanation, SideInfo
+from rlharness_core.checking.model.trace import Trace
+from rlharness_core.execution.bootstrap import own_command
+from rlharness_core.execution.command import fill, find_interpreter, with_interpreter
+from rlharness_core.execution.containment import containment
+from rlharness_core.execution.warm_start import warm_up
+from rlharness_core.execution.watchdog import scratch_folder
+from rlharness_core.experiments.experiment import Experiment
+from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.records.errors import UsageError
+from rlharness_core.records.secrets import find_secrets, masked
+from rlharness_core.records.text import count, listed
+from rlharness_core.records.verdicts import PASSING
+from rlharness_core.running.command_loading import command_name
+from rlharness_core.sources.git import repository_root
+from rlharness_core.sources.privacy import private_texts
+from rlharness_core.sources.project import state_dir
+
+if TYPE_CHECKING:
+    from rlharness_core.tracking.store import Store
+
+_NOT_INPUTS = {".py", ".pyi", ".md", ".rst", ".txt", ".png", ".jpg", ".svg", ".lock", ".ipynb", ""}
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """One environment and seed."""
+
+    finding: Finding
+    pair: Pair
+    """The runs that the finding is about."""
+    traced: Sequence[Pair]
+    """All pairs of first runs, also those of a variation."""
+    plans: Plans
+    explanation: Explanation
+
+
+def run_check(
+    request: CheckRequest,
+    store: Callable[[], "Store | None"],
+    meanwhile: Callable[[], object] = lambda: None,
+) -> CheckResult:
+    """`store` is called only if seeds have to be trained.
+
+    `meanwhile` is called while another process imports torch for the runs.
+    """
+    repository = repository_root(request.folder)
+    if repository is None:
+        raise UsageError(f"{request.folder} is in no git repository; a check compares revisions")
+    if request.require == "no-worse":
+        from rlharness_core.checking.gather.learning import validate_learning
+
+        validate_learning(request)
+    experiment = _load_experiment(request)
+    if experiment and len(experiment.envs) > 1 and not request.envs:
+        request = replace(request, envs=tuple(experiment.envs))
+    seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
+    seeds = seeds[:1] if request.require == "no-worse" else seeds
+    with scratch_folder() as workspace:
+        python = request.head_python and find_interpreter(request.head_python)
+        argv = with_interpreter(request.command or own_command(python, ""), python)
+        warm_up(argv, python)
+        containment()
+        base, head = prepare_sides(request, experiment, repository, workspace)
+        changes = Changes(base.version, head.version, (base.tree, head.tree))
+        result = CheckResult(
+            name=request.name or (experiment.name if experiment else command_name(request.command)),
+            verdict="error",
+            passed=False,
+            require=request.require,
+            summary="",
+            base=SideInfo(base.revision, base.commit),
+            head=SideInfo(head.revision, head.commit),
+            command=command_line(replace(request, base=base.commit or "", head=head.commit)),
+            seeds=tuple(seeds),
+            diff=changes.diff,
+        )
+        meanwhile()
+        given = [(s.command, s.then, s.experiment and s.experiment.settings) for s in (base, head)]
+        texts = private_texts(repository, head.version.untracked_data)
+        secrets = find_secrets(given, request.settings, texts=texts)
+        setup = CheckSetup(request, repository, workspace, base, head, changes, secrets)
+        if (question := question_for(setup)).hash_seed is not None:
+            warm_up(argv, python, question.hash_seed)
+        try:
+            result, finding = _compare_computation(setup, question, result)
+        except SideError as error:
+            said = replace(result, summary=str(error), advice=error.advice, output=error.output)
+            return masked(said, secrets)
+        if request.require == "no-worse" and not finding.passes and finding.seeds_may_settle:
+            result = _compare_learning(setup, store(), result)
+    return masked(_with_requirement(request, result), secrets)
+
+
+def _load_experiment(request: CheckRequest) -> Experiment | None:
+    if request.experiment is None:
+        return None
+    file = request.folder / request.experiment
+    source = file if file.is_file() else request.experiment
+    return load_experiment(source, settings=request.settings, seeds=request.seeds)
+
+
+def _in_env(side: Side, env: str) -> Side:
+    if side.experiment is not None:
+        return replace(side, experiment=side.experiment.with_settings({"env": env}))
+    command, then = (tuple(fill(words, {"env": env})) for words in (side.command, side.then))
+    return replace(side, command=command, then=then)
+
+
+def _judge_seed(
+    setup: CheckSetup, seed: int, question: Question, plans: Plans, cache: TraceCache | None
+) -> _Judged:
+    """Decide, gather what the decision lacks, and decide again. Then look for the cause."""
+    request, gatherer = setup.request, Gatherer(Runs(setup, cache))
+    conditions = Conditions(seed, request.optimizer_steps * (SLACK if setup.total_env_steps else 1))
+    ledger = gatherer.until_decided(partial(decide, conditions=conditions, question=question))
+    pair = gatherer.pair(ledger.runs.conditions if ledger.runs else conditions)
+    traced = list(gatherer.pairs)
+    if not ledger.open_rows:
+        _refuse_if_nothing_was_compared(setup, pair)
+        ledger = replace(
+            ledger, notes=(*ledger.notes, *diagnostics.slower_head(gatherer.runs, pair))
+        )
+    finding, explanation = judge(ledger), Explanation()
+    if finding.verdict != "inconclusive":
+        gatherer.runs.keep_in_cache()
+    is_intended = request.require == "no-worse" and finding.seeds_may_settle
+    if finding.verdict == "changed" and request.cause_seconds and not is_intended:
+        explanation = explain(gatherer, conditions, question, finding)
+    return _Judged(finding, pair, traced, plans, explanation)
+
+
+def _refuse_if_nothing_was_compared(setup: CheckSetup, pair: Pair) -> None:
+    used = any(t.own_code or t.read & setup.changes.paths for t in (pair.base, pair.head))
+    if not used and setup.same_command and pair.base.python == pair.head.python:
+        raise SideError(
+            "nothing was compared: no code of this repository ran, and both sides have "
+            "the same settings and interpreter",
+            "Run the check in the trainer's repository. If its package lies in an unusual "
+            "folder, name that with `--source-root`.",
+        )
+
+
+def _judge_all(setup: CheckSetup, seeds: Sequence[int], question: Question) -> Iterator[_Judged]:
+    """One for each environment and seed, and a shrunk one after an experiment that was cut."""
+    request = setup.request
+    cache = TraceCache(state_dir(request.folder) / "cache") if request.cache else None
+    in_envs = (
+        replace(setup, base=_in_env(setup.base, env), head=_in_env(setup.head, env))
+        for env in request.envs
+    )
+    for in_env in in_envs if request.envs else [setup]:
+        plans = plan_sides(in_env) if in_env.head.experiment else {}
+        planned = shrunk_by_plan(in_env, plans) if plans else in_env
+        for seed in seeds:
+            asked = question if seed == max(seeds) else replace(question, hash_seed=None)
+            yield (judged := _judge_seed(planned, seed, asked, plans, cache))
+            unshrunk = plans and not planned.total_env_steps and judged.pair.base.cut_short
+            if unshrunk and (shrunk := shrunk_by_trace(planned, plans, judged.pair.base)):
+                yield _judge_seed(shrunk, seed, replace(question, hash_seed=None), plans, cache)
+
+
+def _compare_computation(
+    setup: CheckSetup, question: Question, result: CheckResult
+) -> tuple[CheckResult, Finding]:
+    """Stops at the first environment and seed that does not pass."""
+    judged: list[_Judged] = []
+    for each in _judge_all(setup, result.seeds, question):
+        judged.append(each)
+        if not each.finding.passes:
+            break
+    worst, last = max(judged, key=lambda each: _gravity(each.finding)), judged[-1].pair
+    finding, explanation, passes = worst.finding, worst.explanation, worst.finding.passes
+    findings, heads = [each.finding for each in judged], [each.pair.head for each in judged]
+    ledgers, edits = [each.ledger for each in findings], setup.changes.with_helpers
+    coverage = Coverage(edits, [(p.base, p.head) for each in judged for p in each.traced])
+    if (divergence := finding.divergence) and finding.row and finding.verdict != "inconclusive":
+        lines = ran_before(edits, worst.pair.base, worst.pair.head, finding.row.time_ns)
+        divergence = replace(divergence, changed_lines=lines)
+    seen = replace(diagnostics.observed(heads), cut_short=last.head.cut_short)
+    warnings = [
+        *_same_sides(setup, last),
+        *(CheckWarning("missing_files", missing.message) for missing in setup.head.missing),
+        *(note for ledger in ledgers for note in ledger.notes),
+        *scope.left_out(ledgers),
+        *(warning for head in heads for warning in diagnostics.faults(head)),
+        *(scope.blind_spots(ledgers, seen) if passes else ()),
+        *(_untested_changes(setup.changes, coverage, last.head) if passes else ()),
+    ]
+    by_code = {warning.code: warning for warning in reversed(warnings)}
+    warnings = [warning for warning in dict.fromkeys(warnings) if by_code[warning.code] == warning]
+    folded = (by_code[code].message for code in scope.FOLDED_CODES if code in by_code)
+    steps = f" over {count(len(worst.pair.head.step_times_ns), 'optimizer step')}"
+    result = replace(
+        result,
+        verdict=finding.verdict,
+        summary=finding.summary + steps * (finding.verdict == "identical"),
+        advice=finding.advice,
+        base=_side_info(result.base, setup.base, judged[-1].plans, last.base),
+        head=_side_info(result.head, setup.head, judged[-1].plans, last.head),
+        first_divergence=divergence,
+        replay=finding.ledger.replay,
+        unexercised=coverage.unexercised(),
+        never_took_effect=coverage.never_took_effect(),
+        warnings=tuple(warnings),
+        observed=seen,
+        output=finding.ledger.output,
+        causes=explanation.causes,
+        cause_is_only_edit=explanation.is_only_edit,
+        verdict_without_causes=explanation.rest,
+        cause_search_limit=explanation.limit,
+        differences=tuple(dict.fromkeys(kind for each in findings for kind in each.differences)),
+        allowed=tuple(dict.fromkeys(rule for each in findings for rule in each.allowed)),
+        compared=tuple(scope.compared(ledgers, seen, len(last.head.ranks))) if passes else (),
+        not_compared=tuple(folded) if passes else (),
+    )
+    return result, finding
+
+
+def _gravity(finding: Finding) -> tuple[int, float]:
+    rank = ("identical", "rounding", "inconclusive", "changed").index(finding.verdict)
+    return rank, finding.ledger.replay.largest_error if finding.ledger.replay else 0.0
+
+
+def _same_sides(setup: CheckSetup, pair: Pair) -> Iterable[CheckWarning]:
+    if not setup.changes.paths and setup.same_command and pair.base.python == pair.head.python:
+        message = "both sides are the same code; to check the last commit, add `--base HEAD~1`"
+        yield CheckWarning("no_change", message)
+
+
+def _untested_changes(changes: Changes, coverage: Coverage, head: Trace) -> Iterable[CheckWarning]:
+    if conditions := coverage.never_true():
+        places = ", ".join(map(str, conditions))
+        yield CheckWarning("condition_never_true", f"changed conditions never true: {places}")
+    unread = [p for p in sorted(changes.paths - head.read) if Path(p).suffix not in _NOT_INPUTS]
+    if unread := [path for path in unread if not path.startswith(".")]:
+        message = f"changed files that training never opened: {listed(unread, 5)}"
+        yield CheckWarning("files_not_read", message)
+
+
+def _side_info(info: SideInfo, side: Side, plans: Plans, trace: Trace) -> SideInfo:
+    settings = plans[side.label]["settings"] if plans else {"command": " ".join(side.command)}
+    return replace(info, settings=settings, packages=used_packages(trace))
+
+
+def _compare_learning(setup: CheckSetup, store: "Store | None", result: CheckResult) -> CheckResult:
+    from rlharness_core.checking.gather.learning import judge_learning
+
+    comparison = judge_learning(setup.base, setup.head, setup.request, store)
+    seeds = {run.seed for run in comparison.candidate.runs if run.seed is not None}
+    return replace(
+        result,
+        verdict=comparison.verdict,
+        summary=comparison.summary,
+        advice=comparison.advice,
+        output=comparison.output,
+        comparison=comparison,
+        seeds=tuple(sorted(seeds)) or result.seeds,
+    )
+
+
+def _with_requirement(request: CheckRequest, result: CheckResult) -> CheckResult:
+    passed, advice = result.verdict in PASSING[request.require], result.advice
+    if result.verdict == "changed" and not advice and request.require != "no-worse":
+        again = command_line(replace(request, require="no-worse", seeds=None))
+        advice = f"Intended? Test its effect on learning: `{again}`"
+    elif result.verdict == "rounding" and not passed:
+        advice = "That fails `--require identical`. The default, `rounding`, would pass."
+    elif passed and request.require_exercised and result.unexercised:
+        passed = False
+        advice = (
+            "Changed lines never ran, which fails `--require-exercised`: train so that they do."
+        )
+    return replace(result, passed=passed, advice=advice)

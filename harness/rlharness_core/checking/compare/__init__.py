@@ -1,0 +1,1 @@
+"""Two runs in, and rows out: pairing, errors and file formats. It excuses nothing."""

@@ -1,0 +1,1 @@
+"""Carry out orders: check out the sides, run them, and replay them."""

@@ -1,1 +1,0 @@
-"""Which lines a change touches, and which of them ran."""

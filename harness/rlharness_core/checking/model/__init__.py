@@ -1,0 +1,1 @@
+"""The options, orders, ledger and result of a check, as values."""

@@ -1,0 +1,120 @@
+"""The experiments that a decision can ask for. Each gives a ledger, and equal ones share it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rlharness_core.probe.wire.parts import Part
+
+SideName = Literal["base", "head"]
+DrawPairing = Literal["own", "by site", "in order"]
+
+UPDATES_PAST_A_CHANGE = 20
+"""How far beyond a difference a side is repeated. Two unseeded runs can agree for a few steps."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the runs of one comparison have in common."""
+
+    seed: int
+    budget: int
+    hash_seed: int = 0
+    in_float32: bool = False
+    from_files: Path | None = None
+    """Run only the second command, and start it from these files, which the base's first wrote."""
+    # Gathering sets the rest, where it takes that to line the sides up.
+    by_slot: bool = False
+    """Record each slot of a vector environment as an environment of its own."""
+    parts: tuple[Part, ...] = ()
+    """Record these in place of the fused or transposed tensors that they are parts of."""
+    keeps_values: bool = False
+
+
+@dataclass(frozen=True)
+class Digests:
+    """Run both sides, and compare the digests of each tensor and environment."""
+
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """What those two runs did not show: a row for each gap in their record."""
+
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Alone:
+    """Run one side. It has a row for each tensor that it trains."""
+
+    side: SideName
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Run a side again, and compare it with its first run."""
+
+    side: SideName
+    conditions: Conditions
+    updates: int | None = None
+    """Where the first difference is, if a little past that is far enough."""
+    released: frozenset[object] = frozenset()
+    """The subjects that are left out."""
+
+
+@dataclass(frozen=True)
+class Lockstep:
+    """Replay a side in step with the base. Its ledger has a row only for what stops a pass."""
+
+    conditions: Conditions
+    released: frozenset[object] = frozenset()
+    noise_floor: float | None = None
+    """Of a base that repeats itself only up to rounding."""
+    draws: DrawPairing = "own"
+    """Whether the follower is given the base's random draws, and how those are paired."""
+    follower: SideName = "head"
+    only_gross: bool = False
+    """Look only for errors that are far beyond the rounding of half precision."""
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """Try a replay's outliers again with jittered parameters, and judge it with that."""
+
+    replay: Lockstep
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Compare all that two runs logged, printed and saved."""
+
+    runs: Digests | Lockstep
+    jittered: bool = False
+    """Take those of a replay in which both sides have jittered parameters."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """Compare the base's outputs with those of a run of it in which only nuisances differ.
+
+    Those are its clock, folder, process id, commit and line numbers. The ledger has a row for each
+    item that moved. The first attempt may come from the cache.
+    """
+
+    runs: Digests | Lockstep
+    attempt: int = 0
+    disturbed: frozenset[object] = frozenset()
+    """Environments whose results are falsified, in place of the nuisances."""
+
+
+@dataclass(frozen=True)
+class NumbersUndone:
+    """Compare the head with itself without its edits of a number. It has a row for what moved."""
+
+    conditions: Conditions
+
+
+Order = Digests | Unseen | Alone | Repeat | Lockstep | Jitter | Outputs | Control | NumbersUndone
