@@ -43,6 +43,7 @@ _STATUS_WORDS = {
     "failed": "crashed",
     "interrupted": "interrupted",
     "running": "still running",
+    "queued": "still queued",
 }
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from rlharness_core.execution.command import placeholders
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.searching import config_keys, first_refused
-from rlharness_core.experiments.values import unquoted
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.records.study_result import ACTOR_EPOCHS, CRITIC_EPOCHS, setting_text
+from rlharness_core.records.text import unquoted
 from rlharness_core.running.command_loading import load_command
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.runner import Runner

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from rlharness_core.experiments.values import unquoted
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import unquoted
 
 MAX_GRID_CELLS = 10_000
 RANGE_EXAMPLE = "{low = 1e-5, high = 1e-2, log = true}"

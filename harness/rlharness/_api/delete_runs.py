@@ -7,6 +7,7 @@ from typing import Any
 from rlharness._api.list_runs import list_runs
 from rlharness._api.selecting import Names, Seeds
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import UNDER_WAY
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count, first_lines, table_lines
 from rlharness_core.tracking.rows import FOREIGN, StoredRun
@@ -47,7 +48,7 @@ def delete_runs(
     runs = tuple(run for run in own if not run.is_record) or own
     if not runs:
         raise UsageError(f"no run of {name!r} fits the selection, so nothing was deleted")
-    if training := sum(run.status == "running" for run in runs):
+    if training := sum(run.status in UNDER_WAY for run in runs):
         raise UsageError(f"{count(training, 'run')} of {name!r} still running; stop them first")
     if not yes:
         _confirm(runs, name)

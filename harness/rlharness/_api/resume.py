@@ -8,6 +8,7 @@ from pathlib import Path
 from rlharness._api.run import Runs, interrupted
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.histories import UNDER_WAY
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
@@ -93,10 +94,10 @@ def resume(
 def _select(store: Store, name: str) -> list[StoredRun]:
     found = store.require(name)
     trained = [run for run in found if run.kind == layout.TRAINED] or found
-    newest = {(run.env or "", run.seed or 0): run for run in reversed(trained)}
+    newest = {(run.tags.get(layout.ENV, ""), run.seed or 0): run for run in reversed(trained)}
     for run in newest.values():
-        if run.status == "running":
-            raise UsageError(f"{run.run_id} is still running; stop it first, or let it finish")
+        if run.status in UNDER_WAY:
+            raise UsageError(f"{run.run_id} is still {run.status}; stop it first, or let it finish")
         if error := store.unrecovered.get(run.tags.get(layout.OWNER_ID, "")):
             raise error
     return [newest[key] for key in sorted(newest)]

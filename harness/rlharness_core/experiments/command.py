@@ -29,6 +29,9 @@ class Command:
     """How long it may go without stepping an environment or an optimizer."""
     reads_all_logs: bool = False
     """Whether the logs that it writes outside of `{out}` are read too."""
+    reads_calls: bool = True
+    """Whether `is_success` and what it hands to loggers become curves. A run that was stored
+    without them is repeated without them."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -45,7 +48,8 @@ class Command:
         timeout = (
             {"timeout_seconds": self.timeout_seconds} if self.timeout_seconds < math.inf else {}
         )
-        return {**timeout, "reads_all_logs": self.reads_all_logs}
+        calls = {} if self.reads_calls else {"reads_calls": False}
+        return {**timeout, **calls, "reads_all_logs": self.reads_all_logs}
 
 
 Job = Experiment | Command

@@ -12,8 +12,9 @@ from typing import Any
 
 import yaml
 
-from rlharness_core.experiments.values import MAX_NESTING, NONE_WORDS, nested_too_deeply, unquoted
+from rlharness_core.experiments.values import MAX_NESTING, NONE_WORDS, nested_too_deeply
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import unquoted
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (".toml", *YAML_SUFFIXES)

@@ -4,7 +4,6 @@ Like `configs`, this needs only the standard library.
 """
 
 import collections.abc
-import contextlib
 import dataclasses
 import difflib
 import enum
@@ -17,6 +16,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.text import unquoted
 
 MAX_NESTING = 50
 """How many lists and tables of a config may lie inside one another."""
@@ -169,14 +169,6 @@ def _choose(value: Any, choices: Mapping[Any, Any]) -> Any:
         if isinstance(value, str) and isinstance(word, str) and value.lower() == word.lower():
             return choice
     raise _MismatchError
-
-
-def unquoted(value: Any) -> Any:
-    """The number that a text such as `"3e-4"` spells. Anything else stays as it is."""
-    for kind in (int, float) if isinstance(value, str) and value.lower() != "nan" else ():
-        with contextlib.suppress(ValueError):
-            return kind(value)
-    return value
 
 
 def _convert_number(value: Any, kind: type) -> Any:

@@ -24,6 +24,7 @@ from .libraries.generators import watch_draws
 from .libraries.loggers import watch_loggers
 from .libraries.ports import separate_ports
 from .libraries.precision import watch_precision
+from .libraries.settings import record_settings
 from .libraries.steps import watch_steps
 from .libraries.trackers import switch_off_trackers
 from .wire.files import OWN_PACKAGE
@@ -70,6 +71,8 @@ def install() -> None:
         _trace(options, options.tracing, process, streams, updates)
     elif options.tracks:
         watch_environments(EpisodeRecorder(streams), through_vectors=True)
+        watch_loggers(streams)
+        record_settings(process)
         after_import("torch", lambda torch: watch_steps(torch, Tracker(updates, process)))
 
 

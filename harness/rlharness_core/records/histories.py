@@ -16,12 +16,15 @@ from rlharness_core.records.text_samples import TextSamples
 
 HISTORY_VERSION = 1
 
-RunStatus = Literal["finished", "diverged", "failed", "interrupted", "running"]
+RunStatus = Literal["finished", "diverged", "failed", "interrupted", "running", "queued"]
+UNDER_WAY: tuple[RunStatus, ...] = ("queued", "running")
 ReturnSource = Literal["environment", "log", "trainer"]
 """Who gave the learning curve: the episodes as the probe saw them, a log, or `update()`."""
 
 EPISODE_RETURN = "episode_return"
 """The learning curve: mean undiscounted return of the training episodes that just ended."""
+EPISODE_SUCCESS = "episode_success"
+"""The `is_success` in the last `info` of a training episode."""
 EVAL_RETURN = "eval_return"
 """Mean return of the greedy policy on separate environments."""
 ENV_STEPS_PER_SECOND = "env_steps_per_second"

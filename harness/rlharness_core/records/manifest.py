@@ -10,8 +10,9 @@ from rlharness_core.records.format_version import check_stamp, stamp
 from rlharness_core.records.histories import Provenance
 from rlharness_core.records.secrets import Secrets, marks_in, masked
 from rlharness_core.records.snapshot import Snapshot
+from rlharness_core.records.text import unquoted
 
-MANIFEST_VERSION = 3
+MANIFEST_VERSION = 4
 MANIFEST_FILE, DIFF_FILE = "run.json", "uncommitted.diff"
 _TYPED_BY_THE_USER = ("command", "config", "settings", "plan", "code")
 
@@ -76,6 +77,13 @@ class Manifest:
         """The length of each run. Of a command that is not known beforehand."""
         return None if self.command else int(self.config["total_env_steps"])
 
+    def config_of(self, snapshot: Snapshot | None) -> dict[str, Any]:
+        """A run's settings. A command's come as text, and include those that it parsed."""
+        if not self.command:
+            return dict(self.config)
+        settings = {**self.config, **(snapshot.settings if snapshot else {})}
+        return {key: value if key == "env" else unquoted(value) for key, value in settings.items()}
+
     def without(self, secrets: Secrets) -> "Manifest":
         """As it may be stored and shown."""
         typed = {name: getattr(self, name) for name in _TYPED_BY_THE_USER}
@@ -109,6 +117,8 @@ def read_manifest(read: Callable[[str], bytes | None]) -> Manifest | None:
         return None
     table = json.loads(data)
     check_stamp(table, "run", MANIFEST_VERSION)
+    if table["version"] < 4 and table.get("command"):
+        table["options"]["reads_calls"] = False
     del table["format"], table["version"]
     if "keep_outputs" in table["options"]:  # Its name in version 2.
         table["options"]["reads_all_logs"] = table["options"].pop("keep_outputs")

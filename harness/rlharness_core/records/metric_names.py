@@ -50,6 +50,8 @@ ENV_STEPS = (
     "frames",
     "frame",
 )
+SURE_ENV_STEPS = ENV_STEPS[: ENV_STEPS.index("timestep")]
+"""Without the short names, which may as well count the steps of one episode."""
 EPISODE_LENGTHS = ("episode_length", "episodic_length", "ep_len", "length", "l")
 OTHER_COUNTERS = ("_step", "iteration", "iter", "update", "episode", "episodes", "epoch")
 CLOCKS = ("wall_time", "timestamp", "runtime")

@@ -48,9 +48,10 @@ class Progress:
             self._bar.initial += amount
 
     def _counts(self, elapsed_seconds: float) -> str:
-        if self.total is None or self._done <= self._skipped:
+        # A total is only an estimate where the length of a run is not known beforehand.
+        if self.total is None or not self._skipped < self._done <= self.total:
             return f"{self._done:,} {self._unit}"
-        left = elapsed_seconds * max(self.total - self._done, 0) / (self._done - self._skipped)
+        left = elapsed_seconds * (self.total - self._done) / (self._done - self._skipped)
         return f"{self._done:,} of {self.total:,} {self._unit}, {tqdm.format_interval(left)} left"
 
     def __enter__(self) -> Self:

@@ -28,7 +28,7 @@ class Selection:
             (not self.envs or any(is_named(env, wanted) for wanted in self.envs))
             and (not self.variants or any(is_named(variant, wanted) for wanted in self.variants))
             and (not self.seeds or seed in self.seeds)
-            and all(_is_equal(_entry(config, name), value) for name, value in self.where.items())
+            and all(is_equal(_entry(config, name), value) for name, value in self.where.items())
         )
 
 
@@ -44,7 +44,7 @@ def _entry(config: Mapping[str, Any], dotted_key: str) -> Any:
     return config.get(dotted_key, _ABSENT)
 
 
-def _is_equal(stored: Any, wanted: Any) -> bool:
+def is_equal(stored: Any, wanted: Any) -> bool:
     """Configs from files and from MLflow hold text, so `3e-4` has to equal `0.0003`."""
     if stored is _ABSENT:
         return False

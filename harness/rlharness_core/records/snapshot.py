@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.format_version import check_stamp, stamp
@@ -15,11 +16,11 @@ from rlharness_core.records.text_samples import (
     unpack_samples,
 )
 
-OUTCOME_VERSION = 3
-OUTCOME_FILE, HISTORY_FILE = "outcome.json", "history.npz"
+OUTCOME_VERSION = 4
+OUTCOME_FILE, HISTORY_FILE, TIMES_FILE = "outcome.json", "history.npz", "times.npz"
 TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 OUTPUT_FILE, INPUTS_FILE = "output.txt", "inputs.json.gz"
-POLICY_FOLDER = "policy"
+POLICY_FOLDER, OUT_FOLDER = "policy", "out"
 COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
 """The statuses of a run that has come to its own end."""
 
@@ -39,7 +40,7 @@ class Snapshot:
     checkpoint: bytes = field(default=b"", repr=False)
     """Empty where there is none, and where it is among the `large_files`."""
     large_files: Sequence[str] = ()
-    """The names of the artifacts that never enter memory: a large checkpoint, and the policy."""
+    """The names of the artifacts that never enter memory: a large checkpoint, and all folders."""
     file_set: FileSet | None = None
     """Where the `large_files` are on this machine, unless they are only in the store."""
     checkpoint_env_steps: int = 0
@@ -69,6 +70,12 @@ class Snapshot:
     """A digest of each file that it wrote anywhere. Before version 3, none were taken."""
     output: bytes = field(default=b"", repr=False)
     """The end of what it printed."""
+    times: bytes = field(default=b"", repr=False)
+    """When the probe saw each point, in seconds since 1970, packed as the history is."""
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What it parsed, or gave to a tracker as its config."""
+    env: str | None = None
+    """The id of the environment that it was seen to train in."""
 
     @property
     def checkpoint_name(self) -> str | None:
@@ -90,6 +97,7 @@ class Snapshot:
         files = {
             SAMPLES_FILE: pack_samples(self.samples),
             HISTORY_FILE: outcome.pop("history"),
+            TIMES_FILE: outcome.pop("times"),
             checkpoint_file_name(self.checkpoint): outcome.pop("checkpoint"),
             OUTPUT_FILE: outcome.pop("output"),
             INPUTS_FILE: outcome.pop("inputs"),
@@ -103,7 +111,7 @@ def read_snapshot(
 ) -> Snapshot | None:
     """The inverse of `Snapshot.files`, given a function that reads a file or gives None.
 
-    Without the checkpoint, the output and the record of inputs are not read either.
+    Without the checkpoint, the output, the times and the record of inputs are not read either.
     """
     data = read(OUTCOME_FILE)
     if data is None:
@@ -118,6 +126,7 @@ def read_snapshot(
     )
     inputs = (read(INPUTS_FILE) or b"") if with_checkpoint else b""
     output = (read(OUTPUT_FILE) or b"") if with_checkpoint else b""
+    times = (read(TIMES_FILE) or b"") if with_checkpoint else b""
     history = read(HISTORY_FILE) or b""
     return Snapshot(
         **outcome,
@@ -125,5 +134,6 @@ def read_snapshot(
         checkpoint=checkpoint,
         inputs=inputs,
         output=output,
+        times=times,
         samples=unpack_samples(read(SAMPLES_FILE)),
     )

@@ -1,5 +1,6 @@
 """How numbers, lists, tables and commands are written, in the terminal and in reports alike."""
 
+import contextlib
 import json
 import math
 import re
@@ -103,6 +104,14 @@ def _cell(value: Any) -> str:
 def exact_text(value: Any) -> str:
     """A setting's value as `--set` reads it: text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def unquoted(value: Any) -> Any:
+    """The number that a text such as `"3e-4"` spells. Anything else stays as it is."""
+    for kind in (int, float) if isinstance(value, str) and value.lower() != "nan" else ():
+        with contextlib.suppress(ValueError):
+            return kind(value)
+    return value
 
 
 def command_line(

@@ -58,6 +58,7 @@ class Task:
     on_done: Callable[[Any, Exception | None], None]
     """Gets the result, or None and the exception. It may queue further tasks."""
     on_event: Callable[[Any], None] = lambda event: None
+    on_start: Callable[[], None] = lambda: None
     memory_bytes: int = 0
     split: Callable[[int], list["Task"]] | None = None
     """The same work in at most so many tasks, for when workers would otherwise stand idle."""
@@ -124,6 +125,7 @@ class Dispatcher:
         try:
             if self.stopping:
                 raise StoppedError("stopped")
+            task.on_start()
             result = self._workers.call(task.spec, task.call, task.on_event, self._poll)
         except Exception as error:
             failure = error

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rlharness_core.execution.inputs import digest_of
 from rlharness_core.experiments.seeds import format_seeds
+from rlharness_core.records.histories import UNDER_WAY
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
@@ -41,7 +42,7 @@ def find_earlier_runs(store: Store, manifest: Manifest, reuse: Reuse) -> list[Ea
     for run in store.find(wanted):
         is_own = own_tags.items() <= run.tags.items()
         unrecovered = run.tags.get(layout.OWNER_ID) in store.unrecovered
-        if run.seed not in manifest.seeds or run.status == "running" or unrecovered:
+        if run.seed not in manifest.seeds or run.status in UNDER_WAY or unrecovered:
             continue
         if is_own or run.status in COMPLETE:
             snapshot = read_snapshot(store.file_reader(run)) or Snapshot(run.seed or 0)

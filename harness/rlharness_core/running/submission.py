@@ -1,5 +1,6 @@
 """See a job's seeds through to their ends, whatever happens to the workers that train them."""
 
+import contextlib
 import shutil
 import threading
 from collections import Counter
@@ -18,14 +19,15 @@ from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.manifest import Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.results import RunResult, run_result
-from rlharness_core.records.secrets import Secrets, masked
+from rlharness_core.records.secrets import Secrets, find_secrets, masked
 from rlharness_core.records.snapshot import COMPLETE, Snapshot
-from rlharness_core.records.text import listed
+from rlharness_core.records.text import listed, printable
 from rlharness_core.running import attempts
 from rlharness_core.running.capacity import Capacity, group_count, split_evenly
 from rlharness_core.running.command_runs import CommandJob, run_command, take_in
 from rlharness_core.running.dispatch import Dispatcher, Task
 from rlharness_core.running.inspection import Inspection
+from rlharness_core.running.out_files import copy_artifacts
 from rlharness_core.running.processes import ClusterLostError, StoppedError, WorkerLostError
 from rlharness_core.running.training import JobProgress, TrainJob, train
 from rlharness_core.running.worker import Call, WorkerSpec
@@ -109,6 +111,8 @@ class Submission:
         }
         self._counting = threading.Lock()
         self._reused = {start.seed for start in work.starts if start.status in COMPLETE}
+        self._unsent: set[int] = set()
+        """The running seeds whose newest points wait for the writer."""
         self._backups: dict[int, Path] = {}
         self._written: set[str] = set()
         self._written_twice: set[str] = set()
@@ -142,7 +146,9 @@ class Submission:
                 self._backups[seeds[0]] = backup
             kept = str(out) if out and not work.remote else None
             sends_files = bool(out or work.outputs) and not kept
-            command_job = CommandJob(job, work.manifest.python, kept, sends_files)
+            command_job = CommandJob(
+                job, work.manifest.python, kept, sends_files, bool(self._recorder)
+            )
             call = Call(run_command, (command_job,), streams=True)
         else:
             exact = work.exact and work.manifest.reproducible
@@ -156,6 +162,7 @@ class Submission:
             call,
             on_done=lambda _, error: self._guarded(self._on_done, seeds, error),
             on_event=lambda report: self._on_report(seeds, report),
+            on_start=lambda: self._send_soon(seeds),
             memory_bytes=work.inspection.worker_bytes + len(seeds) * work.inspection.seed_bytes,
             split=split if work.spread and len(seeds) > 1 else None,
         )
@@ -172,10 +179,12 @@ class Submission:
             return
         self._count([seed for seed in seeds if seed in self._latest], report.env_steps)
         for snapshot in report.snapshots:
-            self._losses[snapshot.seed] = 0
+            if snapshot.checkpoint_name:
+                self._losses[snapshot.seed] = 0
             if self._work.outputs and snapshot.status in COMPLETE:
                 write_saved_files(snapshot, self._work.outputs / "out")
-            snapshot = self._with_files_taken(snapshot)
+            secrets = self._secrets_in(snapshot)
+            snapshot = self._with_out_files(self._with_files_taken(snapshot), secrets)
             self._accept(snapshot if self._work.reusable else replace(snapshot, inputs=b""))
 
     def _with_files_taken(self, snapshot: Snapshot) -> Snapshot:
@@ -187,9 +196,36 @@ class Submission:
         snapshot.file_set.remove()
         return replace(snapshot, large_files=(), file_set=None)
 
+    def _secrets_in(self, snapshot: Snapshot) -> Secrets:
+        """The job's, and those among the settings that its command parsed."""
+        secrets = dict(self._work.secrets)
+        for name, value in find_secrets(snapshot.settings).items() if snapshot.settings else ():
+            if value not in secrets.values():
+                secrets[f"{name}_{len(secrets)}" if name in secrets else name] = value
+        return secrets
+
+    def _with_out_files(self, snapshot: Snapshot, secrets: Secrets) -> Snapshot:
+        """A command that has ended gets the files under its `{out}` as artifacts."""
+        out = self._out_folder(snapshot.seed)
+        if not (self._recorder and out and snapshot.status != "running" and files_in(out)):
+            return snapshot
+        with contextlib.ExitStack() as on_failure:
+            try:
+                files = self._recorder.new_files()
+                on_failure.callback(files.remove)
+                left_out = copy_artifacts(out, files, secrets)
+            except OSError as error:
+                note(f"note: the files in {out} stay only there: {error.strerror}")
+                return snapshot
+            on_failure.pop_all()
+        for reason, names in left_out.items():
+            note(printable(f"note: kept only in {out}: {listed(names, 3)} ({reason})"))
+        return replace(snapshot, large_files=tuple(files.paths()), file_set=files)
+
     def _accept(self, snapshot: Snapshot) -> None:
-        seed, texts = snapshot.seed, ("error", "traceback", "output", "samples")
-        said = {name: masked(getattr(snapshot, name), self._work.secrets) for name in texts}
+        seed, secrets = snapshot.seed, self._secrets_in(snapshot)
+        texts = ("error", "traceback", "output", "samples", "settings", "env")
+        said = {name: masked(getattr(snapshot, name), secrets) for name in texts}
         snapshot = replace(snapshot, **said)
         if snapshot.status == "failed" and not self._work.manifest.command:
             last = self._latest[seed]
@@ -206,16 +242,24 @@ class Submission:
             self._recorder.save(self._run_ids[seed], snapshot)
         if snapshot.status == "running":
             self._latest[seed] = snapshot
+            self._send_soon([seed])
         else:
             del self._latest[seed]
             if snapshot.status != "interrupted":
                 self._count([seed], self._work.manifest.total_env_steps or snapshot.env_steps)
-        ended = None if snapshot.status == "running" else snapshot
-        self._writer.submit(self._guarded, self._write, seed, ended)
+            self._writer.submit(self._guarded, self._write, seed, snapshot)
+
+    def _send_soon(self, seeds: Sequence[int]) -> None:
+        """A seed waits for the writer only once, so that a slow server leaves no backlog."""
+        for seed in seeds:
+            if seed not in self._unsent:
+                self._unsent.add(seed)
+                self._writer.submit(self._guarded, self._write, seed, None)
 
     def _write(self, seed: int, ended: Snapshot | None) -> None:
         """On the writer's thread. Of a seed that is still running, only the newest points go."""
         run_id, recorder = self._run_ids[seed], self._recorder
+        self._unsent.discard(seed)
         snapshot = ended or self._latest.get(seed)
         stored = seed in self._work.stored_seeds
         if recorder and snapshot and not stored:
@@ -255,7 +299,7 @@ class Submission:
         hopeless = alone and (not lost or self._losses[seeds[0]] >= MAX_LOSSES)
         if hopeless or isinstance(error, ClusterLostError):
             for seed in open_seeds:
-                self._accept(Snapshot(seed, "failed", error=reason))
+                self._accept(replace(self._latest[seed], status="failed", error=reason))
             return
         if lost:
             label = f"{self._work.manifest.group}, seeds {format_seeds(open_seeds)}"

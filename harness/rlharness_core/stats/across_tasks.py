@@ -11,7 +11,7 @@ import numpy as np
 from rlharness_core.records import metric_names as names
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.estimate import Estimate
-from rlharness_core.records.histories import RunGroup, RunHistory
+from rlharness_core.records.histories import UNDER_WAY, RunGroup, RunHistory
 from rlharness_core.records.selection import is_named
 from rlharness_core.records.text import count, listed
 from rlharness_core.stats import aggregates
@@ -277,6 +277,6 @@ def _default_reference(task: TaskScores, sign: int) -> tuple[float, float]:
 
 def _ended(group: RunGroup) -> RunGroup:
     """The runs that have ended. If none has, the others are scored as far as they have come."""
-    ended = tuple(run for run in group.runs if run.status not in ("interrupted", "running"))
+    ended = tuple(run for run in group.runs if run.status not in ("interrupted", *UNDER_WAY))
     so_far = tuple(replace(run, status="finished") for run in group.runs if not ended)
     return replace(group, runs=ended or so_far)

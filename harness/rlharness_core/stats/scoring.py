@@ -11,6 +11,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import (
     EPISODE_RETURN,
     EVAL_RETURN,
+    UNDER_WAY,
     Curve,
     RunGroup,
     RunHistory,
@@ -78,7 +79,7 @@ def counted_runs(group: RunGroup, metric: str, remarks: Remarks) -> list[RunHist
     kinds: Counter[str] = Counter()
     for run in group.runs:
         curve = run.curves.get(metric, _NO_CURVE)
-        if run.status in ("interrupted", "running"):
+        if run.status in ("interrupted", *UNDER_WAY):
             kinds["unfinished"] += 1
         else:
             counted.append(run)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlharness_core.logs.curves import to_curve
 from rlharness_core.logs.log import Points
-from rlharness_core.records.histories import Curve, RunHistory, unpack_curves
+from rlharness_core.records.histories import UNDER_WAY, Curve, RunHistory, unpack_curves
 from rlharness_core.records.manifest import Manifest, read_manifest
 from rlharness_core.records.metric_names import with_standard_names
 from rlharness_core.records.progress import note
@@ -30,7 +30,7 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
         read = file_reader(tracker, run.run_id)
         manifest = read_manifest(read)
         snapshot = read_snapshot(read, with_checkpoint=False)
-        if run.status != "running":
+        if run.status not in UNDER_WAY:
             curves = unpack_curves(snapshot.history if snapshot else read(HISTORY_FILE) or b"")
     manifest = manifest or Manifest(run.group, run.params)
     history = RunHistory(
@@ -41,7 +41,7 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
         seed=run.seed,
         variant=run.variant,
         run_id=run.run_id,
-        config=manifest.config,
+        config=manifest.config_of(snapshot),
         provenance=manifest.provenance(snapshot.platform if snapshot else None),
         samples=snapshot.samples if snapshot else (),
         return_source=snapshot.return_source if snapshot else None,
@@ -52,7 +52,7 @@ def load_run(tracker: Tracker, run: StoredRun) -> Loaded:
 def _logged_curves(tracker: Tracker, run: StoredRun) -> dict[str, Curve]:
     curves = {}
     for metric in run.metrics:
-        _, steps, values = zip(*tracker.metric_history(run.run_id, metric), strict=True)
+        _, steps, values, _ = zip(*tracker.metric_history(run.run_id, metric), strict=True)
         logged = np.array(values, np.float64)
         # MLflow's databases store an infinity as the largest float.
         logged = np.where(np.abs(logged) > 1.797e308, np.copysign(np.inf, logged), logged)
@@ -74,10 +74,10 @@ def current_runs(name: str, newest_first: Sequence[Loaded]) -> list[RunHistory]:
     for history, manifest in newest_first:
         if manifest.trainer is None:
             continue
-        if not _same_variant(newest.setdefault(history.env, manifest), manifest):
+        if not _same_variant(newest.setdefault(manifest.env, manifest), manifest):
             outdated += 1
             continue
-        key = (history.env or "", history.seed or 0)
+        key = (manifest.env or "", history.seed or 0)
         repeated += key in by_seed
         if key not in by_seed or (
             history.status in COMPLETE and by_seed[key].status not in COMPLETE

@@ -16,6 +16,8 @@ KIND = "rlharness.kind"
 GROUP = "rlharness.group"
 SEED = "rlharness.seed"
 ENV = "rlharness.env"
+SEEN_ENV = "rlharness.seen_env"
+"""The environment that a command was seen to train in. `ENV` is the one that it was given."""
 STATUS = "rlharness.status"
 """Only where MLflow's own status does not say enough: `diverged`."""
 FINGERPRINT = "rlharness.fingerprint"
@@ -35,12 +37,14 @@ HEARTBEAT_EVERY_SECONDS = 120
 PRESUMED_DEAD_AFTER_SECONDS = 900
 
 MLFLOW_STATUS: dict[RunStatus, str] = {
+    "queued": "SCHEDULED",
     "running": "RUNNING",
     "finished": "FINISHED",
     "diverged": "FAILED",
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
+NOT_ENDED = ("SCHEDULED", "RUNNING")
 
 POINTS_PER_SUBMISSION, MIN_POINTS, MAX_POINTS = 160, 5, 200
 ENV_STEPS_PER_POINT = 20_000
@@ -68,11 +72,13 @@ def thinned(
     *,
     complete: bool,
     logged_until: Mapping[str, int],
+    times: Mapping[str, Curve] | None = None,
 ) -> list[Point]:
     """The first point in each of `points` equal spans of the run, and a complete run's last.
 
     The choice does not depend on when it is made, so a run that is written in instalments, or
     resumed, has the same points. Those up to `logged_until`, by MLflow's key, are left out.
+    `times` has, for some metrics, the time at which they reached each step.
     """
     chosen = []
     for name, curve in curves.items():
@@ -83,5 +89,8 @@ def thinned(
         if (until := logged_until.get(mlflow_key(name))) is not None:
             kept &= curve.env_steps > until
         steps, values = curve.env_steps[kept].tolist(), curve.values[kept].tolist()
-        chosen += [Point(name, *point) for point in zip(steps, values, strict=True)]
+        seconds = [None] * len(steps)
+        if times and name in times:
+            seconds = np.interp(steps, times[name].env_steps, times[name].values).tolist()
+        chosen += [Point(name, *point) for point in zip(steps, values, seconds, strict=True)]
     return chosen

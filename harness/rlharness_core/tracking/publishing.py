@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rlharness_core.records.histories import unpack_curves
 from rlharness_core.records.manifest import Manifest, read_manifest
+from rlharness_core.records.progress import note
 from rlharness_core.records.snapshot import COMPLETE, Snapshot, read_snapshot
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.outbox import Outbox
@@ -17,13 +18,16 @@ _FILE_SET_NAME = "file_set"
 
 @dataclass
 class OpenRun:
-    """A run that MLflow shows as running."""
+    """A run that MLflow shows as queued or running."""
 
     run_id: str
     manifest: Manifest
     logged_until: dict[str, int] | None = field(default_factory=dict)
     """The last step that MLflow has of each metric. None where it has to be asked."""
     sent_at: float = field(default_factory=time.monotonic)
+    has_started: bool = False
+    params: set[str] = field(default_factory=set)
+    """The keys of those that a script has added. MLflow refuses another value for one."""
 
 
 def manifest_entry(manifest: Manifest) -> str:
@@ -81,6 +85,7 @@ def register(
         own_tags = {**tags, layout.SEED: str(seed)}
         name = f"{manifest.group} seed {seed}"
         run_id = existing.get(seed) or tracker.create_run(manifest.group, name, own_tags)
+        tracker.set_status(run_id, layout.MLFLOW_STATUS["queued"])
         params = {**manifest.config, **manifest.options, "trainer": manifest.trainer, "seed": seed}
         tracker.log(run_id, params=layout.as_params(params))
         tracker.upload(run_id, files)
@@ -91,20 +96,27 @@ def register(
 def log_points(
     tracker: Tracker, run: OpenRun, snapshot: Snapshot, tags: Mapping[str, str] | None = None
 ) -> None:
-    """Send the thinned points that MLflow lacks."""
+    """Send the thinned points that MLflow lacks, and what a command has shown of itself."""
     logged_until, run.logged_until = run.logged_until, None
     if logged_until is None:
         row = tracker.get(run.run_id)
         logged_until = {key: p.env_steps for key, p in row.last_points.items()} if row else {}
+        run.params = set(row.params if row else ())
     total_env_steps = run.manifest.total_env_steps or snapshot.env_steps
     points = layout.thinned(
         unpack_curves(snapshot.history),
         total_env_steps,
         layout.points_per_metric(len(run.manifest.seeds), total_env_steps),
-        complete=snapshot.status in COMPLETE,
+        # A command's length is not known, so each instalment ends with its newest point.
+        complete=snapshot.status in COMPLETE or bool(run.manifest.command),
         logged_until=logged_until,
+        times=unpack_curves(snapshot.times),
     )
-    tracker.log(run.run_id, points=points, tags=tags)
+    settings = snapshot.settings.items()
+    params = {key: value for key, value in settings if mlflow_key(key) not in run.params}
+    tags = {**(tags or {}), **({layout.SEEN_ENV: snapshot.env} if snapshot.env else {})}
+    tracker.log(run.run_id, points=points, params=layout.as_params(params), tags=tags)
+    run.params.update(map(mlflow_key, params))
     run.logged_until = {**logged_until, **{mlflow_key(p.metric): p.env_steps for p in points}}
 
 
@@ -113,6 +125,13 @@ def publish(tracker: Tracker, run: OpenRun, snapshot: Snapshot) -> None:
     completed = run.manifest.completed_by(snapshot)
     manifest_files = {} if completed is run.manifest else completed.files()
     large_files = snapshot.file_set.paths() if snapshot.file_set else {}
+    if run.manifest.command:  # These also stay under `{out}`, so a refusal loses nothing.
+        try:
+            tracker.upload(run.run_id, large_files)
+        except StoreRefusalError as refusal:
+            note(f"note: the files under {{out}} stay on this machine: {refusal}")
+            snapshot = replace(snapshot, large_files=())
+        large_files = {}
     tracker.upload(run.run_id, {**manifest_files, **large_files, **snapshot.files()})
     tags = {layout.STATUS: snapshot.status, layout.ENV_STEPS: str(snapshot.env_steps)}
     if snapshot.fingerprint:
@@ -136,7 +155,7 @@ def recover(tracker: Tracker, outbox: Outbox) -> None:
     refusals = []
     for row in tracker.search({layout.OWNER_ID: outbox.owner_id}):
         try:
-            if row.status == "RUNNING":
+            if row.status in layout.NOT_ENDED:
                 _recover_run(tracker, outbox, row)
         except StoreRefusalError as refusal:  # One run that is refused must not hold up the rest.
             refusals.append(refusal)

@@ -22,7 +22,8 @@ from rlharness_core.tracking.tracker import StoreError, StoreRefusalError
 RETRY_AFTER_SECONDS = 30.0
 """How long a store that failed is left alone, so that it does not slow every run down."""
 LIVE_SECONDS_PER_RUN = 1.0
-"""With n runs open, each sends its new points every n seconds at most."""
+"""With n runs open, an experiment's sends its points every n seconds at most. A command's worker
+sets its own pace."""
 WAIT_FOR_SPACE_SECONDS = 30.0
 """How long results that fit nowhere are held. On a terminal they are held until Ctrl-C."""
 
@@ -83,7 +84,7 @@ class Recorder:
             for run in runs:
                 self._tracker.log(run.run_id, tags=self._ownership())
                 self._open[run.run_id] = OpenRun(run.run_id, manifest, None)
-                self._tracker.set_status(run.run_id, layout.MLFLOW_STATUS["running"])
+                self._tracker.set_status(run.run_id, layout.MLFLOW_STATUS["queued"])
 
     def out_folder(self, run_id: str) -> Path:
         return self._store.out_folder(run_id)
@@ -97,11 +98,15 @@ class Recorder:
             snapshot, file_set=snapshot.file_set and self._outbox.take(snapshot.file_set)
         )
 
+    def new_files(self) -> FileSet:
+        """An empty set of large files in the outbox."""
+        return FileSet.create(self._outbox.folder)
+
     def fetch_files(self, run_id: str, snapshot: Snapshot) -> Snapshot:
         """Copy the large files of a stored run's snapshot into the outbox."""
         if not snapshot.large_files:
             return snapshot
-        files = FileSet.create(self._outbox.folder)
+        files = self.new_files()
         for name in snapshot.large_files:
             self._tracker.download_to(run_id, name, files.folder)
         return replace(snapshot, file_set=files)
@@ -127,7 +132,11 @@ class Recorder:
                     self._publish(run_id, snapshot)
                     return True
                 run = self._open[run_id]
-                if now >= run.sent_at + LIVE_SECONDS_PER_RUN * len(self._open):
+                if not run.has_started:
+                    self._tracker.set_status(run_id, layout.MLFLOW_STATUS["running"])
+                    run.has_started = True
+                is_due = now >= run.sent_at + LIVE_SECONDS_PER_RUN * len(self._open)
+                if is_due or run.manifest.command:
                     publishing.log_points(self._tracker, run, snapshot)
                     run.sent_at = now
             except OSError as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rlharness_core.logs.configs import Identity, identity_in
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.histories import EVAL_RETURN, RunStatus
+from rlharness_core.records.histories import EVAL_RETURN, UNDER_WAY, RunStatus
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.tracker import Row
 
@@ -21,6 +21,7 @@ VARIANT = "rlharness.variant"
 """The agent or setting of an imported run."""
 
 _STATUS: dict[str, RunStatus] = {
+    "SCHEDULED": "queued",
     "FINISHED": "finished",
     "FAILED": "failed",
     "KILLED": "interrupted",
@@ -72,13 +73,13 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
         status = "diverged"
     silent_seconds = time.time() - float(tags.get(layout.HEARTBEAT, "inf"))
     dead = tags.get(layout.OWNER_ID) in dead_drivers
-    if status == "running" and (dead or silent_seconds > layout.PRESUMED_DEAD_AFTER_SECONDS):
+    if status in UNDER_WAY and (dead or silent_seconds > layout.PRESUMED_DEAD_AFTER_SECONDS):
         status = "interrupted"
     seed = tags.get(layout.SEED, row.params.get("seed", ""))
     evaluated = row.last_points.get(EVAL_RETURN) if status == "finished" else None
     logged_until = max((point.env_steps for point in row.last_points.values()), default=0)
     foreign = Identity() if layout.KIND in tags else identity_in(row.params)
-    ended = row.status != "RUNNING" and layout.ENV_STEPS in tags
+    ended = row.status not in layout.NOT_ENDED and layout.ENV_STEPS in tags
     return StoredRun(
         run_id=row.run_id,
         kind=tags.get(layout.KIND, FOREIGN),
@@ -87,7 +88,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
         status=status,
         started=datetime.fromtimestamp(row.started_ms / 1000, UTC),
         seed=int(seed) if seed.isdecimal() else None,
-        env=tags.get(layout.ENV, foreign.env),
+        env=tags.get(layout.ENV) or tags.get(layout.SEEN_ENV, foreign.env),
         env_steps=int(tags[layout.ENV_STEPS]) if ended else logged_until,
         eval_return=evaluated.value if evaluated else None,
         fingerprint=tags.get(layout.FINGERPRINT),

@@ -15,7 +15,7 @@ from filelock import FileLock
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.experiments.values import suggestion
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.histories import RunGroup, RunHistory, pack_curves
+from rlharness_core.records.histories import UNDER_WAY, RunGroup, RunHistory, pack_curves
 from rlharness_core.records.manifest import CodeState, Manifest
 from rlharness_core.records.progress import note
 from rlharness_core.records.secrets import find_secrets, masked
@@ -129,7 +129,7 @@ class Store:
     def _stored_run(self, row: Row) -> StoredRun:
         """A run that came to its end is listed so, even while its results wait in an outbox."""
         run, owner = stored_run(row, self.unrecovered), row.tags.get(layout.OWNER_ID, "")
-        if row.status == "RUNNING" and owner in self.unrecovered:
+        if row.status in layout.NOT_ENDED and owner in self.unrecovered:
             files = Outbox(self._outboxes / owner).get(snapshot_entry(run.run_id))
             ended = read_snapshot(files.get, with_checkpoint=False)
             if ended and ended.status in COMPLETE:
@@ -212,7 +212,7 @@ class Store:
         manifest = Manifest(
             group, dict(history.config), code, dict(made.packages), dict(made.platform)
         )
-        status = "interrupted" if history.status == "running" else history.status
+        status = "interrupted" if history.status in UNDER_WAY else history.status
         steps = [int(curve.env_steps[-1]) for curve in history.curves.values() if len(curve.values)]
         env_steps = max(steps, default=0)
         facts = {layout.SEED: history.seed, layout.ENV: history.env, layout.ENV_STEPS: env_steps}

@@ -55,6 +55,8 @@ class Point(NamedTuple):
     metric: str
     env_steps: int
     value: float
+    time: float | None = None
+    """In seconds since 1970, if it was not made just now."""
 
 
 class Row(NamedTuple):
@@ -180,10 +182,10 @@ class Tracker:
         tags: Mapping[str, str] | None = None,
     ) -> None:
         """Write in as few batches as MLflow allows, in the order given."""
-        entities, now_ms = self._mlflow.entities, _now_ms()
+        entities, now = self._mlflow.entities, time.time()
         metrics = [
-            entities.Metric(mlflow_key(metric), float(value), now_ms, int(env_steps))
-            for metric, env_steps, value in points
+            entities.Metric(mlflow_key(metric), float(value), int(1000 * (at or now)), int(steps))
+            for metric, steps, value, at in points
         ]
         all_params = [entities.Param(*entry) for entry in _entries(params or {}).items()]
         all_tags = [entities.RunTag(*entry) for entry in _entries(tags or {}).items()]
@@ -199,7 +201,7 @@ class Tracker:
 
     def set_status(self, run_id: str, status: str) -> None:
         with self._translated():
-            if status == "RUNNING":
+            if status in ("SCHEDULED", "RUNNING"):
                 self._client.update_run(run_id, status)
             else:
                 self._client.set_terminated(run_id, status)
@@ -303,10 +305,6 @@ class Tracker:
     def download_to(self, run_id: str, name: str, folder: Path) -> Path:
         with self._translated():
             return Path(self._files(run_id).download_artifacts(name, str(folder)))
-
-
-def _now_ms() -> int:
-    return int(time.time() * 1000)
 
 
 def _entries(table: Mapping[str, str]) -> dict[str, str]:

@@ -69,4 +69,4 @@ def test_returns_by_hand(execute, env, resets, steps, returns):
     run = execute(SCRIPT.format(env=env, resets=resets), may_fork=True)
     assert run.problem is None, run.output()
     curve = read_training(run.folder).episode_returns
-    assert (curve.env_steps.tolist(), curve.values.tolist()) == (steps, returns)
+    assert (curve.steps.tolist(), curve.values.tolist()) == (steps, returns)

@@ -1,6 +1,7 @@
 """Record episode returns only, for full-length runs of a command."""
 
 import itertools
+import math
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..libraries.environments import current_call, in_evaluation
 from ..wire.log import Log
-from ..wire.records import STEP_COUNTER, AfterReset, Episode
+from ..wire.records import STEP_COUNTER, AfterReset, EnvId, Episode
 from ..wire.values import flatten
 
 
@@ -29,6 +30,8 @@ class OpenEpisodes:
     """A wrapper has said so. That was a lost life, unless the game itself is reset."""
     was_reset: bool = True
     steps: int = 0
+    info: Any = None
+    """That of the last step."""
     counter: tuple[int, int] = (0, -1)
     """The process that opened the file with the count of steps, and its descriptor."""
 
@@ -49,6 +52,8 @@ class EpisodeRecorder:
         # SuperSuit's vectors have a slot for each agent, and declare nothing but their number.
         is_vector = isinstance(getattr(env, "num_envs", None), Integral)
         width, number = int(env.num_envs) if is_vector else 1, next(self._numbers)
+        if isinstance(env_id := getattr(getattr(env, "spec", None), "id", None), str):
+            self._log.write(EnvId(number, env_id))
         return OpenEpisodes(
             number, [0.0] * width, [0] * width, [False] * width, next_step, is_vector
         )
@@ -66,7 +71,7 @@ class EpisodeRecorder:
         result, calls = _with_inner_calls(take_step, action)
         if not _is_step(result):
             return result
-        width = len(stream.returns)
+        width, stream.info = len(stream.returns), result[4]
         self._count(stream, width - sum(stream.resetting))
         for slot in range(width):
             stream.lengths[slot] += not stream.resetting[slot]
@@ -105,7 +110,10 @@ class EpisodeRecorder:
 
     def _close(self, stream: OpenEpisodes, slot: int) -> None:
         if stream.lengths[slot]:
-            self._log.write(Episode(stream.stream, stream.returns[slot], stream.lengths[slot]))
+            success = _success(stream.info, slot)
+            self._log.write(
+                Episode(stream.stream, stream.returns[slot], stream.lengths[slot], success)
+            )
         stream.returns[slot], stream.lengths[slot], stream.may_have_ended = 0.0, 0, False
 
     def _count(self, stream: OpenEpisodes, steps: int) -> None:
@@ -125,6 +133,14 @@ def _with_inner_calls(call: Callable[..., Any], *arguments: Any) -> tuple[Any, l
         return call(*arguments), calls
     finally:
         current_call.inner_calls = None
+
+
+def _success(info: Any, slot: int) -> float:
+    """A vector has a value for each slot, and marks the slots that gave one."""
+    if not isinstance(info, Mapping) or "is_success" not in info:
+        return math.nan
+    values, given = _numbers(info["is_success"]), info.get("_is_success")
+    return values[slot] if slot < len(values) and (given is None or given[slot]) else math.nan
 
 
 def _is_step(result: Any) -> bool:

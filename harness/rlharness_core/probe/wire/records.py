@@ -81,6 +81,13 @@ class Platform(NamedTuple):
     facts: dict[str, str]
 
 
+@_kind("settings")
+class Settings(NamedTuple):
+    """What a script parsed, or gave to a tracker as its config. Dots join nested names."""
+
+    values: dict[str, Any]
+
+
 # The topic `files`.
 
 
@@ -167,6 +174,16 @@ class Episode(NamedTuple):
     stream: int
     episode_return: float
     length: int
+    success: float
+    """The `is_success` in its last `info`, or NaN."""
+
+
+@_kind("env_id")
+class EnvId(NamedTuple):
+    """The id that a tracked environment was made from."""
+
+    stream: int
+    env_id: str
 
 
 @_kind("logged")
