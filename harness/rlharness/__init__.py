@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from rlharness._api.compare import compare as compare
     from rlharness._api.delete_runs import delete_runs as delete_runs
     from rlharness._api.demo import demo as demo
+    from rlharness._api.evaluate import evaluate as evaluate
     from rlharness._api.import_runs import import_runs as import_runs
     from rlharness._api.list_runs import list_runs as list_runs
+    from rlharness._api.load_policy import load_policy as load_policy
     from rlharness._api.load_runs import load_runs as load_runs
     from rlharness._api.report import report as report
     from rlharness._api.reproduce import reproduce as reproduce
@@ -31,8 +33,10 @@ __all__ = [
     "compare",
     "delete_runs",
     "demo",
+    "evaluate",
     "import_runs",
     "list_runs",
+    "load_policy",
     "load_runs",
     "report",
     "reproduce",

@@ -31,6 +31,7 @@ COMMANDS = {
     "run": ("run", "train the seeds of an experiment or a command, and track them"),
     "resume": ("resume", "go on with an interrupted run"),
     "reproduce": ("reproduce", "run a recorded run again and compare it bit for bit"),
+    "evaluate": ("evaluate", "play a stored run's policy, and film it"),
     "compare": ("compare", "say whether one group of runs learns worse than another"),
     "study": ("study", "search settings with Optuna and test the winner on fresh seeds"),
     "report": ("report", "write a report on stored runs, checks or log files"),

@@ -20,7 +20,7 @@ OUTCOME_VERSION = 4
 OUTCOME_FILE, HISTORY_FILE, TIMES_FILE = "outcome.json", "history.npz", "times.npz"
 TORCH_FILE, JSON_FILE = "checkpoint.pt", "checkpoint.json"
 OUTPUT_FILE, INPUTS_FILE = "output.txt", "inputs.json.gz"
-POLICY_FOLDER, OUT_FOLDER = "policy", "out"
+POLICY_FOLDER, BEST_FOLDER, OUT_FOLDER = "policy", "best", "out"
 COMPLETE: tuple[RunStatus, ...] = ("finished", "diverged")
 """The statuses of a run that has come to its own end."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -22,6 +22,18 @@ def mean_returns(
     group: Any, trainer_class: Any, config: Any, seeds: Mapping[int, int], episodes: int
 ) -> dict[int, float]:
     """The mean return of some of a group's seeds. Both mappings are keyed by the seed's index."""
+    returns = greedy_returns(group, trainer_class, config, seeds, episodes)
+    return {index: mean_return(each) for index, each in returns.items()}
+
+
+def mean_return(returns: Sequence[float]) -> float:
+    return float(np.mean(returns))
+
+
+def greedy_returns(
+    group: Any, trainer_class: Any, config: Any, seeds: Mapping[int, int], episodes: int
+) -> dict[int, list[float]]:
+    """As `mean_returns`, with the return of each episode."""
     group_evaluates = hasattr(group, "evaluate") and not isinstance(group, SingleSeedGroup)
     with global_random_state_kept():
         if group_evaluates or not has_environment(trainer_class, config):
@@ -34,7 +46,7 @@ def mean_returns(
                     returns[index] = episode_returns(group.policy(index), env, seed, episodes)
                 finally:
                     close(env)
-    return {index: float(np.mean(np.asarray(returns[index], float))) for index in seeds}
+    return {index: np.asarray(returns[index], float).ravel().tolist() for index in seeds}
 
 
 def text_samples(group: Any, seed_index: int) -> tuple[dict[str, str | float], ...]:
@@ -52,7 +64,7 @@ def text_samples(group: Any, seed_index: int) -> tuple[dict[str, str | float], .
     )
 
 
-def episode_returns(policy: Policy, env: Any, seed: int, episodes: int) -> list[float]:
+def episode_returns(policy: Policy, env: Any, seed: int, episodes: int, after_step: Callable[[], None] = lambda: None) -> list[float]:
     """Undiscounted returns. Every evaluation of a seed starts from the same states."""
     limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or MAX_EPISODE_ENV_STEPS
     returns = []
@@ -62,6 +74,7 @@ def episode_returns(policy: Policy, env: Any, seed: int, episodes: int) -> list[
         for _ in range(limit):
             observation, reward, terminated, truncated, _ = env.step(policy(observation))
             total += float(reward)
+            after_step()
             if terminated or truncated:
                 break
         returns.append(total)

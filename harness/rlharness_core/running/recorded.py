@@ -136,7 +136,8 @@ def differences(recorded: Manifest, now: Manifest) -> list[str]:
     known = recorded.platform.keys() & now.platform.keys()
     return [
         *files,
-        *_changes(recorded.config, now.config),
+        # A setting that the trainer has gained since is at its default.
+        *_changes(recorded.config, {k: v for k, v in now.config.items() if k in recorded.config}),
         *_changes(*({key: each.platform[key] for key in known} for each in (recorded, now))),
         *(_changes(recorded.packages, now.packages) if recorded.packages and now.packages else ()),
     ]

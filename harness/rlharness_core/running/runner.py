@@ -284,6 +284,14 @@ class Runner:
             spec = self._spec(self._import_paths(beside), beside, None, python)
         return self._call(spec, Call(function, arguments))
 
+    def call_recorded(
+        self, manifest: Manifest, code: Code | None, call: Call, on_event: Callable[[Any], None]
+    ) -> Future[Any]:
+        """Make one call on a worker that imports what a stored run did."""
+        paths = ImportPaths(manifest.folder, tuple(manifest.import_folders))
+        spec = self._spec(paths, recorded_job(manifest, manifest.seeds), code, manifest.python)
+        return self._call(spec, call, on_event)
+
     def stop(self) -> None:
         """Have the running seeds save a checkpoint and end as `interrupted`, and kill calls."""
         self._dispatcher.stop()
@@ -340,7 +348,10 @@ class Runner:
                 self._inspections[key] = self._call(spec, call)
             return self._inspections[key]
 
-    def _call(self, spec: WorkerSpec, call: Call) -> Future[Any]:
+    def _call(
+        self, spec: WorkerSpec, call: Call, on_event: Callable[[Any], None] | None = None
+    ) -> Future[Any]:
+        """A call whose events are listened to gets no second try, which would repeat them."""
         future = _running_future()
 
         def on_done(result: Any, error: Exception | None, last_try: bool = False) -> None:
@@ -352,7 +363,10 @@ class Runner:
             else:
                 future.set_result(result)
 
-        self._dispatcher.add(Task(spec, call, on_done))
+        if on_event:
+            self._dispatcher.add(Task(spec, call, functools.partial(on_done, last_try=True), on_event))
+        else:
+            self._dispatcher.add(Task(spec, call, on_done))
         return future
 
     def _after(self, answer: Future[T], step: Callable[[T], None], future: Future[Any]) -> None:

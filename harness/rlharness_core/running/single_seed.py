@@ -5,8 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlharness_core.experiments.protocol import Policy
+from rlharness_core.experiments.protocol import Policy, TrainerGroup
 from rlharness_core.experiments.validation import close
+
+
+def build_group(trainer_class: Any, config: Any, seeds: Sequence[int]) -> TrainerGroup:
+    """Only a trainer that has `group` can be given more than one seed."""
+    if hasattr(trainer_class, "group"):
+        group: TrainerGroup = trainer_class.group(config, seeds)
+        return group
+    return SingleSeedGroup(trainer_class(config, seeds[0]))
 
 
 class SingleSeedGroup:

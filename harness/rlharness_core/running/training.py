@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import shutil
 import tempfile
 import time
 import traceback
@@ -22,15 +24,16 @@ from rlharness_core.records.histories import (
     RunStatus,
     pack_curves,
 )
-from rlharness_core.records.snapshot import COMPLETE, POLICY_FOLDER, Snapshot
+from rlharness_core.records.snapshot import BEST_FOLDER, COMPLETE, POLICY_FOLDER, Snapshot
 from rlharness_core.records.text_samples import TextSamples
 from rlharness_core.running import checkpoints
+from rlharness_core.running.best_checkpoints import BestCheckpoints
 from rlharness_core.running.evaluation import (
     mean_returns,
     text_samples,
 )
 from rlharness_core.running.metric_log import MetricLog
-from rlharness_core.running.single_seed import SingleSeedGroup
+from rlharness_core.running.single_seed import SingleSeedGroup, build_group
 from rlharness_core.running.updates import Update, run_updates
 from rlharness_core.running.worker import Channel
 
@@ -73,6 +76,7 @@ def train(channel: Channel, job: TrainJob) -> None:
         training.fail(error)
     finally:
         close(training.group)
+        training.best.close()
 
 
 class _Training:
@@ -84,6 +88,7 @@ class _Training:
         self._cpu_at_start = time.process_time()
         self._env_steps = 0
         self.group: Any = None
+        self.best = BestCheckpoints()
 
     def run(self) -> None:
         group = self._build()
@@ -127,11 +132,7 @@ class _Training:
         self._trainer_class = import_object(self._experiment.trainer)
         self._config, _ = build_config(self._trainer_class, self._experiment.settings)
         seeds = [start.seed for start in self._starts]
-        if hasattr(self._trainer_class, "group"):
-            group: TrainerGroup = self._trainer_class.group(self._config, seeds)
-        else:
-            group = SingleSeedGroup(self._trainer_class(self._config, seeds[0]))
-        self.group = group
+        self.group = group = build_group(self._trainer_class, self._config, seeds)
         for index, start in enumerate(self._starts):
             if start.checkpoint_name:
                 group.load_state_dict(index, _saved_state(start))
@@ -146,6 +147,8 @@ class _Training:
             raise RuntimeError("load_state_dict() did not restore env_steps")
         self._live = {index: MetricLog(start) for index, start in enumerate(self._starts)}
         self._samples = [list(start.samples if restored else ()) for start in self._starts]
+        for index, start in enumerate(self._starts) if restored else ():
+            self.best.go_on_from(index, start)
         return group
 
     def _record(self, update: Update) -> None:
@@ -189,6 +192,9 @@ class _Training:
         means = mean_returns(self.group, self._trainer_class, self._config, seeds, episodes)
         for index, log in self._live.items():
             log.add(self._env_steps, {EVAL_RETURN: means[index]})
+            # With a single evaluation, the last checkpoint is the best.
+            if self._experiment.eval_every_env_steps and self.best.is_beaten(index, means[index]):
+                self.best.keep(index, means[index], self.group.state_dict(index))
         return means
 
     def _sample_text(self) -> None:
@@ -208,7 +214,10 @@ class _Training:
         state, start = self.group.state_dict(index), self._starts[index]
         is_large = checkpoints.is_large(state)
         exports = status == "finished" and hasattr(self._trainer_class, "export_policy")
-        files = FileSet.create(Path(tempfile.gettempdir())) if is_large or exports else None
+        best = self.best.folder(index)
+        files = FileSet.create(Path(tempfile.gettempdir())) if is_large or exports or best else None
+        if files and best:
+            shutil.copytree(best, files.folder / BEST_FOLDER, copy_function=os.link)
         if files and is_large:
             checkpoints.write_checkpoint(state, files.folder)
         if files and exports:

@@ -21,6 +21,7 @@ from rlharness_core.records.progress import note
 from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.records.selection import Selection
 from rlharness_core.records.snapshot import (
+    BEST_FOLDER,
     COMPLETE,
     HISTORY_FILE,
     JSON_FILE,
@@ -276,10 +277,10 @@ class Store:
         return {name: self.tracker.download(run.run_id, name) for name in names}
 
     def download_saved_files(self, run: StoredRun, folder: Path) -> None:
-        """An experiment's checkpoint and exported policy."""
+        """An experiment's checkpoints and exported policy."""
         folder.mkdir(parents=True)
         for name in self.tracker.file_names(run.run_id):
-            if name.partition("/")[0] in (TORCH_FILE, JSON_FILE, POLICY_FOLDER):
+            if name.partition("/")[0] in (TORCH_FILE, JSON_FILE, BEST_FOLDER, POLICY_FOLDER):
                 self.tracker.download_to(run.run_id, name, folder)
 
     def out_folder(self, run_id: str) -> Path:

@@ -1,5 +1,6 @@
 """Choose and build the actor and the critic that a config asks for."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -48,7 +49,8 @@ def _build(
 ) -> StackedNetwork | ModuleNetwork:
     purpose = f"{role} initialisation"
     if path := getattr(config, role):
-        makers = [partial(_users_module, role, path, space, output_size)] * len(seeds)
+        arguments = getattr(config, f"{role}_kwargs")
+        makers = [partial(_users_module, role, path, arguments, space, output_size)] * len(seeds)
     else:
         sizes = [spaces.flatdim(space), *config.hidden_sizes, output_size]
         first = [orthogonal_layers(stream(s, purpose), sizes, _OUTPUT_GAINS[role]) for s in seeds]
@@ -66,18 +68,20 @@ def _build(
     return ModuleNetwork(config, modules)
 
 
-def _users_module(role: str, path: str, space: Space[Any], output_size: int) -> nn.Module:
+def _users_module(role: str, path: str, arguments: dict[str, Any], space: Space[Any], output_size: int) -> nn.Module:
     """The user's module, tried on two observations so that a mistake is named before training."""
     make = import_callable(path, role)
     try:
-        module = make(space, output_size)
+        # A copy, since a module that alters a list must not alter the next seed's.
+        module = make(space, output_size, **copy.deepcopy(arguments))
         if not isinstance(module, nn.Module):
             raise TypeError(f"it gave a {type(module).__name__}, not a torch.nn.Module")
         with torch.no_grad():
             shape = module.eval()(unflattened(space, torch.zeros(2, spaces.flatdim(space)))).shape
     except Exception as error:
+        parameters = ", ".join(["observation_space", "output_size", *arguments])
         raise ValueError(
-            f"{role}: {path} must be built from (observation_space, output_size) and map a batch "
+            f"{role}: {path} must be built from ({parameters}) and map a batch "
             f"of observations to a tensor ({type(error).__name__}: {error})"
         ) from error
     if shape != (2, output_size) and (output_size, shape) != (1, (2,)):

@@ -1,8 +1,8 @@
 """PPO's settings: one flat table, validated before anything trains."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 from rlharness_trainers import config_rules as rules
 from rlharness_trainers.envs.making import EnvConfig
@@ -53,9 +53,12 @@ class PPOConfig(EnvConfig):
     hidden_sizes: tuple[int, ...] = (64, 64)
     activation: Literal["tanh", "relu"] = "tanh"
     initial_log_std: float = 0.0
-    # module:Class, built as Class(observation_space, output_size), instead of the perceptron.
+    # module:Class in place of the perceptron: Class(observation_space, output_size, **kwargs).
     actor: str | None = None
     critic: str | None = None
+    actor_kwargs: dict[str, Any] = field(default_factory=dict)
+    # The actor's, if the critic is of the same class.
+    critic_kwargs: dict[str, Any] | None = None
     device: str = "cpu"
 
     # Start from this file's networks and normalisers, with new optimizers.
@@ -93,9 +96,17 @@ class PPOConfig(EnvConfig):
         self._check_combinations()
         for key in ("learning_rate_schedule", "clip_range_schedule", "entropy_schedule"):
             check_schedule(getattr(self, key), key, map(self.progress, range(self.updates)))
+        if self.critic_kwargs is None:
+            inherited = self.actor_kwargs if self.critic == self.actor else {}
+            object.__setattr__(self, "critic_kwargs", dict(inherited))
         for key in ("actor", "critic"):
             if getattr(self, key) is not None:
                 import_callable(getattr(self, key), key)
+            elif getattr(self, f"{key}_kwargs"):
+                raise ValueError(
+                    f"{key}_kwargs is for a network of your own; set {key} = module:Class, or use "
+                    "hidden_sizes for the built-in one"
+                )
 
     @property
     def rollout_size(self) -> int:
