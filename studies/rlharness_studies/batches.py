@@ -14,14 +14,13 @@ from rlharness_core.records.results import RunResult
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.reuse import Reuse
 from rlharness_core.running.runner import Runner
+from rlharness_core.tracking.layout import STUDY, STUDY_ORIGIN
 from rlharness_core.tracking.store import Store
 from rlharness_studies.definition import Study
 from rlharness_studies.optuna_study import StoredStudy
 from rlharness_studies.scoring import Measured, SeedRun, measure_tasks
 
-STUDY_TAG = "rlharness.study"
 STAGE_TAG = "rlharness.study.stage"
-ORIGIN_TAG = "rlharness.study.origin"
 
 Key = TypeVar("Key")
 
@@ -75,7 +74,7 @@ class Launcher:
         self._origin = origin = stored.get("start")["id"]
         """Tells this study's runs from those of another with the same name."""
         interrupted = (
-            run for run in store.find({ORIGIN_TAG: origin}) if run.status == "interrupted"
+            run for run in store.find({STUDY_ORIGIN: origin}) if run.status == "interrupted"
         )
         self._interrupted = {run.run_id for run in interrupted}
 
@@ -87,7 +86,7 @@ class Launcher:
     def launch(
         self, params: Mapping[str, Any], seeds: Sequence[int], stage: str, progress: Progress
     ) -> SettingRuns:
-        tags = {STUDY_TAG: self._study.name, STAGE_TAG: stage, ORIGIN_TAG: self._origin}
+        tags = {STUDY: self._study.name, STAGE_TAG: stage, STUDY_ORIGIN: self._origin}
         batch = SettingRuns(self._study, seeds, progress)
         for task, job in self._study.jobs(params).items():
             job = replace(job, name=f"{self._study.name}-{stage}", seeds=tuple(seeds))

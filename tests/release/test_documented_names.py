@@ -41,6 +41,7 @@ def test_each_command_takes_the_flags_that_it_is_shown_with():
         ("checking.md", ["check"]),
         ("verdicts.md", ["check"]),
         ("running.md", ["run", "ui", "check"]),
+        ("using-runs.md", ["list", "evaluate"]),
         ("comparing.md", ["compare", "list", "delete", "import", "check"]),
         ("reports.md", ["report", "compare", "check", "study"]),
     ],

@@ -39,6 +39,7 @@ def test_its_runs_open_and_reproduce_after_the_code_has_moved_on(project):
     commit(project, {"toy.py": "raise SystemExit('the trainer has moved on')"})
     again = rlharness.reproduce(runs[1].run_id)
     assert (again.identical, again.fingerprint) == (True, by_hand(1)[0])
+    assert 3 * rlharness.load_policy(runs[1].run_id)(0.0) == by_hand(1)[1][-1]
 
 
 @pytest.mark.parametrize("release", [Path(__file__).with_name("867d3d2")], ids=["867d3d2"])
@@ -57,6 +58,12 @@ def test_its_killed_runs_go_on_from_their_checkpoints(project, capfd):
     notes = capfd.readouterr().err
     assert notes.count("going on from env step") == 2
     assert "going on from env step 0" not in notes
+
+
+def test_its_ppo_evaluates(project):
+    result = rlharness.evaluate("killed-ppo", episodes=2)
+    assert 0 < result.env_steps < 20_480
+    assert min(result.returns) >= 8  # No episode of CartPole can be shorter.
 
 
 def test_its_import_and_check_open(project):

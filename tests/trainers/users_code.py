@@ -144,6 +144,11 @@ class ReadsDict(nn.Module):
         return self.linear(torch.cat([observations["colour"], observations["side"][:, 0]], 1))
 
 
+def sized(observation_space, output_size, width):
+    inputs = spaces.flatdim(observation_space)
+    return nn.Sequential(nn.Linear(inputs, width), nn.Linear(width, output_size))
+
+
 def too_wide(observation_space, output_size):
     return nn.Linear(spaces.flatdim(observation_space), output_size + 1)
 

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from rlharness._api.list_runs import list_runs
-from rlharness._api.selecting import Names, Seeds
+from rlharness._api.list_runs import selected
+from rlharness._api.selecting import Names, Seeds, selection_of
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import UNDER_WAY
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count, first_lines, table_lines
 from rlharness_core.tracking.rows import FOREIGN, StoredRun
-from rlharness_core.tracking.store import open_store
+from rlharness_core.tracking.store import open_existing_store
 
 _MOST_SHOWN = 20
 
@@ -41,7 +41,8 @@ def delete_runs(
     """
     if not name:
         raise UsageError("name the group or the run to delete; see `rlharness list`")
-    found = list_runs(name, env=env, variant=variant, seeds=seeds, where=where)
+    selection, store = selection_of(env, variant, seeds, where), open_existing_store()
+    found = selected(store.require(name), selection)
     own = tuple(run for run in found if run.kind != FOREIGN)
     if found and not own:
         raise UsageError(f"another program logged {name!r}; rlharness deletes only its own runs")
@@ -52,7 +53,6 @@ def delete_runs(
         raise UsageError(f"{count(training, 'run')} of {name!r} still running; stop them first")
     if not yes:
         _confirm(runs, name)
-    store = open_store()
     for run in runs:
         store.delete(run.run_id)
     return runs

@@ -1,5 +1,7 @@
 """`rlharness.load_runs`, and the reading and selecting of runs that other functions share."""
 
+import glob
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,7 +13,7 @@ from rlharness_core.logs.groups import load_group
 from rlharness_core.logs.naming import mentions
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import RunGroup
-from rlharness_core.records.selection import Selection, is_named
+from rlharness_core.records.selection import Selection, is_named, is_pattern
 from rlharness_core.records.text import listed
 from rlharness_core.stats import frames
 from rlharness_core.stats.across_tasks import score_records, score_tasks
@@ -41,8 +43,11 @@ class LoadedRuns:
 
     @property
     def runs(self) -> "pd.DataFrame":
-        """A row for each run, with its `status`, `run_id` and a column for each config key."""
-        return frames.runs_frame(self.groups)
+        """A row for each run, with its `status`, `run_id`, `score`, `eval_return` and config.
+
+        The score is the final value of the run's own curve, however long the others are.
+        """
+        return frames.runs_frame(self.groups, self.metric, self.final_points)
 
     @property
     def curves(self) -> "pd.DataFrame":
@@ -71,23 +76,47 @@ def load_runs(
     """Read stored runs or log files, for analysis of your own.
 
     Args:
-        sources: Stored names, run ids, or paths to logs.
+        sources: Stored names, run ids, or paths to logs. A name or a path may hold `*`. With none,
+            every stored group is read.
         metric: The only metric in `curves`, and the one in `scores`. By default `curves` has all,
             and `scores` has the return.
         final: Which points make the final value in `scores`, as for `compare`.
         env: Keep only these tasks. A name may hold `*`.
         variant: Keep only these agents or settings.
         seeds: Keep only these seeds, as numbers or as text such as `"0-7"`.
-        where: Keep only the runs with these config values.
+        where: Keep only the runs with these config values. A value may be a pattern, or bounds
+            such as `"<1e-3"` or `">=4,<16"`.
         layout: What the parts of a log's path are, as in `"{variant}/{task}/seed{seed}"`.
     """
-    if not sources:
-        raise UsageError("there is nothing to load; name a group, a run id or a path to logs")
-    final_points = parse_final(final)
-    groups = split_variants(load_groups(sources, selection_of(env, variant, seeds, where), layout))
+    final_points, selection = parse_final(final), selection_of(env, variant, seeds, where)
+    expanded = [one for source in sources or [None] for one in _expanded(source, selection)]
+    groups = split_variants(load_groups(dict.fromkeys(expanded), selection, layout))
     if metric is not None:
         groups, metric = with_metric(groups, metric)
     return LoadedRuns(tuple(groups), metric, final_points)
+
+
+def _expanded(source: str | Path | None, selection: Selection) -> Sequence[str | Path]:
+    """For a pattern, the stored groups that fit it and have a selected run, or else the paths."""
+    if source is not None and (not is_pattern(str(source)) or os.path.lexists(source)):
+        return [source]
+    from rlharness._api.list_runs import list_runs
+    from rlharness_core.tracking.rows import FOREIGN
+
+    pattern = "*" if source is None else str(source)
+    stored = [r for r in list_runs() if not r.is_record and (r.kind != FOREIGN or r.metrics)]
+    if any(run.group == source for run in stored):
+        return [pattern]
+    if fitting := [run for run in stored if is_named(run.group, pattern)]:
+        chosen = [r for r in fitting if selection.matches(r.env, r.variant, r.seed, r.config)]
+        if names := dict.fromkeys(run.group for run in reversed(chosen)):
+            return list(names)
+        raise UsageError("no stored run fits the selection; see `rlharness list`")
+    if source is None:
+        raise UsageError("no run is stored in this project; name a path to logs")
+    if paths := sorted(glob.glob(os.path.expanduser(pattern))):  # noqa: PTH111, PTH207
+        return list(map(Path, paths))
+    raise UsageError(f"no stored name and no path fits {pattern!r}; see `rlharness list`")
 
 
 def load_groups(

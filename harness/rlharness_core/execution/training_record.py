@@ -96,8 +96,8 @@ class TrainingReader:
         """Only a later optimizer step shows that these resets and episodes belong to training."""
         self._episodes = array("d")
         """Rows of: stream, in evaluation, length, return, success, timestamp."""
-        self._logged: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        """For each metric, rows of: step, value, timestamp."""
+        self._logged: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+        """For each logger and metric, rows of: step, value, timestamp."""
         self._calls = Counter[str]()
         self._first_logged_ns = math.inf
 
@@ -110,8 +110,7 @@ class TrainingReader:
             digests = sorted({final.digest for final in self._fingerprints})
             training.fingerprint = hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
             training.diverged = not all(final.finite for final in self._fingerprints)
-        for name, rows in self._logged.items():
-            training.logged[name] = self._points(*np.array(rows).reshape(-1, 3).T)
+        training.logged = self._logged_points()
         self._add_episodes(training)
         self._add_process(training, began_ns=min([self._first_logged_ns, *steps[:1]]))
         return training
@@ -158,7 +157,18 @@ class TrainingReader:
         self._calls[logged.source] += 1
         self._first_logged_ns = min(self._first_logged_ns, timestamp_ns)
         for name, value in logged.values.items():
-            self._logged[name].extend((step, value, timestamp_ns))
+            self._logged[logged.source, name].extend((step, value, timestamp_ns))
+
+    def _logged_points(self) -> dict[str, TimedPoints]:
+        """Two loggers may count in different units, so a metric has the points of only one."""
+        logged: dict[str, TimedPoints] = {}
+        for (_, name), rows in self._logged.items():
+            steps, values, timestamps = np.array(rows).reshape(-1, 3).T
+            if not steps.any():  # MLflow takes a missing step for 0.
+                steps = np.arange(len(steps))
+            if name not in logged or steps[-1] > logged[name].steps[-1]:
+                logged[name] = self._points(steps, values, timestamps)
+        return logged
 
     def _add_to_stream(self, entry: Entry, gap: int) -> None:
         record, key = entry.record, (entry.pid, entry.record.stream)

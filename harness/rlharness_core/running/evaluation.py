@@ -64,7 +64,13 @@ def text_samples(group: Any, seed_index: int) -> tuple[dict[str, str | float], .
     )
 
 
-def episode_returns(policy: Policy, env: Any, seed: int, episodes: int, after_step: Callable[[], None] = lambda: None) -> list[float]:
+def episode_returns(
+    policy: Policy,
+    env: Any,
+    seed: int,
+    episodes: int,
+    after_step: Callable[[], None] = lambda: None,
+) -> list[float]:
     """Undiscounted returns. Every evaluation of a seed starts from the same states."""
     limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or MAX_EPISODE_ENV_STEPS
     returns = []

@@ -7,7 +7,6 @@ from pathlib import Path
 from rlharness_core.records.file_set import FileSet
 from rlharness_core.records.secrets import Secrets, find_secrets
 from rlharness_core.records.snapshot import OUT_FOLDER
-from rlharness_core.sources.privacy import is_hidden
 
 MAX_BYTES, MAX_FILES = 100_000_000, 1000
 """Of one run. That holds the policies of classic control, MuJoCo and Atari many times over."""
@@ -40,7 +39,7 @@ def copy_artifacts(out: Path, files: FileSet, secrets: Secrets) -> dict[str, lis
 def _own_files(folder: Path) -> Iterator[Path]:
     """Without hidden files, and without links, which may lead to any file of the user's."""
     for path in sorted(folder.iterdir()):
-        if path.is_symlink() or is_hidden(path.name):
+        if path.is_symlink() or path.name.startswith("."):
             continue
         if path.is_dir():
             yield from _own_files(path)

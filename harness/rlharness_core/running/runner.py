@@ -364,7 +364,9 @@ class Runner:
                 future.set_result(result)
 
         if on_event:
-            self._dispatcher.add(Task(spec, call, functools.partial(on_done, last_try=True), on_event))
+            self._dispatcher.add(
+                Task(spec, call, functools.partial(on_done, last_try=True), on_event)
+            )
         else:
             self._dispatcher.add(Task(spec, call, on_done))
         return future

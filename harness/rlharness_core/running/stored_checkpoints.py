@@ -39,7 +39,9 @@ def fetch_checkpoint(
     name = wanted if isinstance(wanted, str) else wanted.run_id
     run, *others = store.require(name)
     if others:
-        raise UsageError(f"{name!r} names {len(others) + 1} runs; give one id from `rlharness list`")
+        raise UsageError(
+            f"{name!r} names {len(others) + 1} runs; give one id from `rlharness list`"
+        )
     manifest = manifest_of(store, run)
     if manifest.command:
         raise UsageError(_where_its_files_are(store, run))

@@ -5,12 +5,12 @@ last. Its area is an integral of that function. Its final value is a mean of log
 because a line from an earlier point would lower it the more, the less often a run logged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlharness_core.records.histories import Curve
+from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, Curve
 
 SAME_LENGTH_SHARE = 0.95
 """Runs that cover this much of one another's steps count as equally long."""
@@ -63,6 +63,17 @@ def final_return(
         values = points_until(curve, last).values[-(points or 1) :]
     # Averaging the distance from the first value keeps a level curve exactly level.
     return float(values[0] + np.mean(values - values[0]))
+
+
+def run_score(
+    curves: Mapping[str, Curve], metric: str | None = None, points: int | None = None
+) -> float | None:
+    """One run's final value of the metric, or else of the return. NaN if that has diverged."""
+    names = [metric] if metric else [EPISODE_RETURN, EVAL_RETURN]
+    curve = next((curves[name] for name in names if name in curves), None)
+    if curve is None:
+        return None
+    return float("nan") if has_diverged(curve) else final_return(curve, points=points)
 
 
 def points_until(curve: Curve, last_env_step: float) -> Curve:

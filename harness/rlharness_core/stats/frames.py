@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlharness_core.records.histories import RunGroup, RunHistory
+from rlharness_core.records.histories import EVAL_RETURN, RunGroup, RunHistory
+from rlharness_core.stats.curves import run_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,11 +18,19 @@ def frame(records: list[dict[str, Any]]) -> "pd.DataFrame":
     return pd.DataFrame(records)
 
 
-def runs_frame(groups: Sequence[RunGroup]) -> "pd.DataFrame":
+def runs_frame(
+    groups: Sequence[RunGroup], metric: str | None, final_points: int | None
+) -> "pd.DataFrame":
     records = []
     for group in groups:
         for run in group.runs:
             own = {**run_identity(group.name, run), "status": run.status, "run_id": run.run_id}
+            own["score"] = own[EVAL_RETURN] = np.nan
+            if run.status not in ("failed", "diverged"):
+                score = run_score(run.curves, metric, final_points)
+                own["score"] = np.nan if score is None else score
+            if run.status == "finished" and EVAL_RETURN in run.curves:
+                own[EVAL_RETURN] = run.curves[EVAL_RETURN].values[-1]
             records.append(
                 own | {key: value for key, value in run.config.items() if key not in own}
             )

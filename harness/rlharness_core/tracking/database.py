@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import math
 import os
 import shutil
 import sqlite3
@@ -9,13 +10,24 @@ import subprocess
 import sys
 import uuid
 import zlib
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
 
+from rlharness_core.probe.wire.gc_pause import collector_paused
 from rlharness_core.records.progress import note
-from rlharness_core.tracking.tracker import PRIVATE_BY_DEFAULT, StoreError, Tracker, import_mlflow
+from rlharness_core.tracking.tracker import (
+    PRIVATE_BY_DEFAULT,
+    Point,
+    Row,
+    StoreError,
+    Tracker,
+    import_mlflow,
+)
 
 DATABASE_FILE, ARTIFACT_FOLDER = "mlflow.db", "artifacts"
 _MAX_PATH_BYTES = 504
@@ -27,25 +39,89 @@ def database_uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
+class OwnDatabase(Tracker):
+    """Searches MLflow's tables directly.
+
+    Its client takes seconds to import, and builds two objects for each param, tag and metric.
+    """
+
+    def __init__(self, path: Path, artifact_root: Path) -> None:
+        super().__init__(database_uri(path), artifact_root)
+        self._path = path
+
+    def _connect(self) -> Any:
+        import_mlflow()
+        with _lock(self._path):
+            try:
+                self._client = super()._connect()
+            except StoreError as error:
+                if "out-of-date database schema" not in str(error.__cause__):
+                    raise
+                _upgrade(self._path)
+                self._client = super()._connect()
+            # This process may still be connected to an earlier file of the same name.
+            self.disconnect()
+        return self._client
+
+    def experiments(self) -> dict[str, str]:
+        query = "SELECT experiment_id, name FROM experiments WHERE lifecycle_stage = 'active'"
+        with self._translated(), _connected(self._path) as database:
+            return {str(key): name for key, name in database.execute(query)}
+
+    def _search(
+        self, tags: Mapping[str, str], experiments: Mapping[str, str], id_prefix: str
+    ) -> list[Row]:
+        has_tag = " AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
+        chosen = (
+            "FROM runs WHERE lifecycle_stage = 'active' AND run_uuid LIKE ? "
+            f"AND experiment_id IN ({', '.join(str(int(key)) for key in experiments)})"
+            + has_tag
+            * len(tags)
+        )
+        values = [f"{id_prefix}%", *(text for tag in tags.items() for text in tag)]
+        with _connected(self._path) as database, collector_paused():
+
+            def entries(columns: str, table: str) -> sqlite3.Cursor:
+                of_chosen = f"WHERE run_uuid IN (SELECT run_uuid {chosen})"
+                return database.execute(f"SELECT {columns} FROM {table} {of_chosen}", values)
+
+            database.execute("BEGIN")  # All four queries see the same runs.
+            own_tags: dict[str, dict[str, str]] = defaultdict(dict)
+            params: dict[str, dict[str, str]] = defaultdict(dict)
+            points: dict[str, dict[str, Point]] = defaultdict(dict)
+            for table, by_run in (("tags", own_tags), ("params", params)):
+                for run_id, key, text in entries("run_uuid, key, value", table):
+                    by_run[run_id][key] = text
+            columns = "run_uuid, key, step, value, is_nan"
+            for run_id, key, step, value, is_nan in entries(columns, "latest_metrics"):
+                points[run_id][key] = Point(key, step, math.nan if is_nan else value)
+            columns = "run_uuid, name, experiment_id, status, start_time, artifact_uri"
+            query = f"SELECT {columns} {chosen} ORDER BY start_time DESC, run_uuid"
+            rows = []
+            for run_id, name, experiment, status, start, uri in database.execute(query, values):
+                self._artifact_uris[run_id] = uri
+                about = (run_id, name or run_id, experiments[str(experiment)], status, start or 0)
+                rows.append(Row(*about, own_tags[run_id], params[run_id], points[run_id]))
+        return rows
+
+
 def open_database(folder: Path) -> Tracker:
     """The store in a state folder, made on first use."""
     path, artifacts = folder / DATABASE_FILE, folder / ARTIFACT_FOLDER
     _refuse_long_path(path)
-    import_mlflow()
-    with FileLock(folder / "mlflow.lock"):
+    with _lock(path):
         if not path.exists() or not path.stat().st_size:
             _create(path)
-        try:
-            tracker = Tracker(database_uri(path), artifacts)
-        except StoreError as error:
-            if "out-of-date database schema" not in str(error.__cause__):
-                raise
-            _upgrade(path)
-            tracker = Tracker(database_uri(path), artifacts)
-        # This process may still be connected to an earlier file of the same name.
-        tracker.disconnect()
         _relocate(path, artifacts.as_uri())
-    return tracker
+    return OwnDatabase(path, artifacts)
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_name("mlflow.lock"))
+
+
+def _connected(path: Path) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(path, timeout=60))
 
 
 def _refuse_long_path(path: Path) -> None:
@@ -105,10 +181,7 @@ def _upgrade(path: Path) -> None:
         reason = done.stderr.strip().rpartition("\n")[2]
         raise StoreError(f"{path} is unchanged, because MLflow could not upgrade it: {reason}")
     # One transaction on the same file, which connections that are already open will see.
-    with (
-        contextlib.closing(sqlite3.connect(draft)) as upgraded,
-        contextlib.closing(sqlite3.connect(path, timeout=60)) as database,
-    ):
+    with _connected(draft) as upgraded, _connected(path) as database:
         upgraded.backup(database)
     draft.unlink()
 
@@ -119,7 +192,7 @@ def _relocate(path: Path, artifact_root: str) -> None:
     MLflow has no call for this. The default experiment's location records the last root.
     """
     try:
-        with contextlib.closing(sqlite3.connect(path, timeout=60)) as database, database:
+        with _connected(path) as database, database:
             query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
             (old_root,) = database.execute(query).fetchone()
             if old_root == artifact_root:

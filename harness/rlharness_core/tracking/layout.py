@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlharness_core.records.histories import EPISODE_RETURN, EVAL_RETURN, Curve, RunStatus
+from rlharness_core.stats.curves import run_score
 from rlharness_core.tracking.tracker import Point, mlflow_key
 
 LAYOUT_VERSION = 1
@@ -22,6 +23,11 @@ STATUS = "rlharness.status"
 """Only where MLflow's own status does not say enough: `diverged`."""
 FINGERPRINT = "rlharness.fingerprint"
 ENV_STEPS = "rlharness.env_steps"
+SCORE = "rlharness.score"
+"""The final value of the learning curve, so that a listing has to read no history."""
+STUDY = "rlharness.study"
+STUDY_ORIGIN = "rlharness.study.origin"
+"""Tells a study's runs from those of another with the same name."""
 ERROR = "rlharness.error"
 REPRODUCIBLE = "rlharness.reproducible"
 OWNER_ID = "rlharness.driver"
@@ -32,6 +38,8 @@ REUSE_KEY = "rlharness.reuse_key"
 
 TRAINED, IMPORTED = "run", "import"
 """The kinds of one seed's curves. Any other kind is a record, such as a check or a study."""
+PARENT = "parent"
+"""The kind of the empty run under which MLflow's interface folds the runs of a study."""
 
 HEARTBEAT_EVERY_SECONDS = 120
 PRESUMED_DEAD_AFTER_SECONDS = 900
@@ -57,6 +65,11 @@ def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
         key: value if isinstance(value, str) else json.dumps(value, default=str)
         for key, value in settings.items()
     }
+
+
+def score_tag(curves: Mapping[str, Curve]) -> dict[str, str]:
+    score = run_score(curves)
+    return {} if score is None else {SCORE: repr(score)}
 
 
 def points_per_metric(seed_count: int, total_env_steps: int) -> int:

@@ -80,17 +80,30 @@ def register(
     if manifest.code.commit:
         tags["mlflow.source.git.commit"] = manifest.code.commit
         tags["mlflow.source.git.dirty"] = str(bool(manifest.code.diff)).lower()
+    experiment = manifest.tags.get(layout.STUDY, manifest.group)
+    if origin := manifest.tags.get(layout.STUDY_ORIGIN):
+        tags["mlflow.parentRunId"] = _parent_run(tracker, experiment, origin)
     files, run_ids = manifest.files(), []
     for seed in manifest.seeds:
         own_tags = {**tags, layout.SEED: str(seed)}
         name = f"{manifest.group} seed {seed}"
-        run_id = existing.get(seed) or tracker.create_run(manifest.group, name, own_tags)
+        run_id = existing.get(seed) or tracker.create_run(experiment, name, own_tags)
         tracker.set_status(run_id, layout.MLFLOW_STATUS["queued"])
         params = {**manifest.config, **manifest.options, "trainer": manifest.trainer, "seed": seed}
         tracker.log(run_id, params=layout.as_params(params))
         tracker.upload(run_id, files)
         run_ids.append(run_id)
     return run_ids
+
+
+def _parent_run(tracker: Tracker, study: str, origin: str) -> str:
+    """MLflow folds a run only under one of the same experiment."""
+    tags = {layout.KIND: layout.PARENT, layout.STUDY_ORIGIN: origin}
+    if found := tracker.search(tags):
+        return found[0].run_id
+    run_id = tracker.create_run(study, study, {**tags, layout.VERSION: str(layout.LAYOUT_VERSION)})
+    tracker.set_status(run_id, layout.MLFLOW_STATUS["finished"])
+    return run_id
 
 
 def log_points(
@@ -103,8 +116,9 @@ def log_points(
         logged_until = {key: p.env_steps for key, p in row.last_points.items()} if row else {}
         run.params = set(row.params if row else ())
     total_env_steps = run.manifest.total_env_steps or snapshot.env_steps
+    curves = unpack_curves(snapshot.history)
     points = layout.thinned(
-        unpack_curves(snapshot.history),
+        curves,
         total_env_steps,
         layout.points_per_metric(len(run.manifest.seeds), total_env_steps),
         # A command's length is not known, so each instalment ends with its newest point.
@@ -114,7 +128,9 @@ def log_points(
     )
     settings = snapshot.settings.items()
     params = {key: value for key, value in settings if mlflow_key(key) not in run.params}
-    tags = {**(tags or {}), **({layout.SEEN_ENV: snapshot.env} if snapshot.env else {})}
+    tags = {**(tags or {}), **layout.score_tag(curves)}
+    if snapshot.env:
+        tags[layout.SEEN_ENV] = snapshot.env
     tracker.log(run.run_id, points=points, params=layout.as_params(params), tags=tags)
     run.params.update(map(mlflow_key, params))
     run.logged_until = {**logged_until, **{mlflow_key(p.metric): p.env_steps for p in points}}

@@ -1,6 +1,7 @@
 """A stored run or record as a listing shows it, without its files."""
 
 import contextlib
+import functools
 import json
 import time
 from collections.abc import Collection, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 from rlharness_core.logs.configs import Identity, identity_in
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EVAL_RETURN, UNDER_WAY, RunStatus
+from rlharness_core.records.text import unquoted
 from rlharness_core.tracking import layout
 from rlharness_core.tracking.tracker import Row
 
@@ -49,20 +51,58 @@ class StoredRun:
     metrics: tuple[str, ...] = field(default=(), repr=False)
     """Their names, as MLflow has them."""
     variant: str | None = None
+    score: float | None = None
+    """The final value of its learning curve so far, if rlharness stored one."""
 
     @property
     def config(self) -> dict[str, Any]:
-        """The params, with tables read back from their JSON."""
-        config: dict[str, Any] = dict(self.params)
-        for key, text in self.params.items():
-            if text.startswith("{"):
-                with contextlib.suppress(ValueError):
-                    config[key] = json.loads(text)
-        return config
+        """The params, with numbers, flags, lists and tables read back from their text."""
+        return {key: _value_of(text) for key, text in self.params.items()}
+
+    @property
+    def study(self) -> str | None:
+        """The name of the study that trained it."""
+        return self.tags.get(layout.STUDY)
+
+    @property
+    def note(self) -> str | None:
+        """What MLflow's interface calls its description."""
+        return self.tags.get("mlflow.note.content") or None
+
+    @property
+    def own_tags(self) -> dict[str, str]:
+        """The tags that neither MLflow nor rlharness has set."""
+        ours = ("mlflow.", "rlharness.")
+        return {key: text for key, text in self.tags.items() if not key.startswith(ours)}
+
+    @functools.cached_property
+    def facts(self) -> dict[str, Any]:
+        """All that runs are selected and sorted by. Where names meet, the setting counts."""
+        columns = ("seed", "env", "variant", "status", "env_steps", "score", "eval_return")
+        return {
+            **{key: _value_of(text) for key, text in self.own_tags.items()},
+            **{key: getattr(self, key) for key in (*columns, "run_id", "study", "note", "tags")},
+            "name": self.group,
+            "started": self.started.isoformat(),
+            **self.config,
+        }
 
     @property
     def is_record(self) -> bool:
         return self.kind not in (layout.TRAINED, layout.IMPORTED, FOREIGN)
+
+
+def _value_of(text: str) -> Any:
+    if text.startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return _single_value_of(text)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _single_value_of(text: str) -> Any:
+    """Thousands of runs share a few values."""
+    return {"true": True, "false": False, "null": None}.get(text, unquoted(text))
 
 
 def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
@@ -80,6 +120,7 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
     logged_until = max((point.env_steps for point in row.last_points.values()), default=0)
     foreign = Identity() if layout.KIND in tags else identity_in(row.params)
     ended = row.status not in layout.NOT_ENDED and layout.ENV_STEPS in tags
+    has_broken = status in ("failed", "diverged")
     return StoredRun(
         run_id=row.run_id,
         kind=tags.get(layout.KIND, FOREIGN),
@@ -92,11 +133,12 @@ def stored_run(row: Row, dead_drivers: Collection[str]) -> StoredRun:
         env_steps=int(tags[layout.ENV_STEPS]) if ended else logged_until,
         eval_return=evaluated.value if evaluated else None,
         fingerprint=tags.get(layout.FINGERPRINT),
-        error=tags.get(layout.ERROR) if status in ("failed", "diverged") else None,
+        error=tags.get(layout.ERROR) if has_broken else None,
         tags=tags,
         params=row.params,
         metrics=tuple(row.last_points),
         variant=tags.get(VARIANT, foreign.variant),
+        score=float(tags[layout.SCORE]) if layout.SCORE in tags and not has_broken else None,
     )
 
 

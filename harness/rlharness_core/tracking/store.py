@@ -48,18 +48,22 @@ def store_exists(start: Path | None = None) -> bool:
     return bool(os.environ.get(URI_VARIABLE)) or database.exists()
 
 
-def open_existing_store() -> "Store":
+def open_existing_store(*, to_list: bool = False) -> "Store":
     """As `open_store`, for a command that looks something up."""
     if not store_exists():
         raise UsageError(f"nothing is stored in {project_root()}; go to the project that was run")
-    return open_store()
+    return open_store(to_list=to_list)
 
 
-def open_store(start: Path | None = None) -> "Store":
-    """The store of the project around `start` (the current folder), with dead runs recovered."""
+def open_store(start: Path | None = None, *, to_list: bool = False) -> "Store":
+    """The store of the project around `start` (the current folder), with dead runs recovered.
+
+    With `to_list`, MLflow is loaded only once it is needed, as it never is to search our database.
+    """
     folder, uri = state_dir(start), os.environ.get(URI_VARIABLE)
     tracker = _open_named(uri, folder) if uri else open_database(folder)
-    tracker.ping()
+    if not to_list:
+        tracker.ping()
     outboxes = folder / "outbox" / (hashlib.sha256(uri.encode()).hexdigest()[:16] if uri else "own")
     store = Store(tracker, folder.parent, outboxes, shared=bool(uri))
     store.recover_abandoned()
@@ -124,7 +128,8 @@ class Store:
         return [
             self._stored_run(row)
             for row in rows
-            if row.status != "RUNNING" or row.tags.get(layout.KIND, FOREIGN) in kinds
+            if row.tags.get(layout.KIND) != layout.PARENT
+            and (row.status != "RUNNING" or row.tags.get(layout.KIND, FOREIGN) in kinds)
         ]
 
     def _stored_run(self, row: Row) -> StoredRun:
@@ -219,6 +224,7 @@ class Store:
         facts = {layout.SEED: history.seed, layout.ENV: history.env, layout.ENV_STEPS: env_steps}
         own_tags = {key: str(value) for key, value in facts.items() if value is not None}
         own_tags |= {**(tags or {}), layout.GROUP: group, layout.STATUS: status}
+        own_tags |= layout.score_tag(history.curves)
         points = layout.thinned(
             history.curves, env_steps, IMPORTED_POINTS, complete=True, logged_until={}
         )

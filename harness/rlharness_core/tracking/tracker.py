@@ -108,11 +108,17 @@ class Tracker:
     def __init__(self, uri: str, artifact_root: Path | None = None) -> None:
         """`artifact_root` is for new experiments. A server has its own."""
         self.uri, self._artifact_root = uri, artifact_root
-        self._mlflow = import_mlflow()
         self._experiment_ids: dict[str, str] = {}
         self._artifact_uris: dict[str, str] = {}
+
+    @functools.cached_property
+    def _client(self) -> Any:
+        return self._connect()
+
+    def _connect(self) -> Any:
+        mlflow = import_mlflow()
         with self._translated(), collector_paused():
-            self._client = self._mlflow.MlflowClient(uri)
+            return mlflow.MlflowClient(self.uri)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -164,7 +170,7 @@ class Tracker:
                 location = self._artifact_root and self._artifact_root.as_uri()
                 try:
                     return str(self._client.create_experiment(name, location, _EXPERIMENT_TAGS))
-                except self._mlflow.MlflowException:
+                except import_mlflow().MlflowException:
                     if self._client.get_experiment_by_name(name) is None:
                         raise  # Otherwise another command has just made it.
             elif found.lifecycle_stage == "active":
@@ -182,7 +188,7 @@ class Tracker:
         tags: Mapping[str, str] | None = None,
     ) -> None:
         """Write in as few batches as MLflow allows, in the order given."""
-        entities, now = self._mlflow.entities, time.time()
+        entities, now = import_mlflow().entities, time.time()
         metrics = [
             entities.Metric(mlflow_key(metric), float(value), int(1000 * (at or now)), int(steps))
             for metric, steps, value, at in points
@@ -215,7 +221,7 @@ class Tracker:
         with self._translated():
             try:
                 run = self._client.get_run(run_id)
-            except self._mlflow.MlflowException as error:
+            except import_mlflow().MlflowException as error:
                 if error.error_code == "RESOURCE_DOES_NOT_EXIST":
                     return None
                 raise
@@ -240,21 +246,24 @@ class Tracker:
         `id_prefix` is the start of a run id, in hexadecimal digits.
         """
         names = self.experiments() if experiments is None else experiments
-        wanted = _entries(tags)
+        with self._translated():
+            return self._search(_entries(tags), names, id_prefix) if names else []
+
+    def _search(
+        self, tags: Mapping[str, str], experiments: Mapping[str, str], id_prefix: str
+    ) -> list[Row]:
         # MLflow's filters cannot quote all text, so the rest is matched here.
         clauses = [
             f"tags.`{key}` = '{value}'"
             if re.fullmatch(r"[\w./:+-]+", value)
             else f"tags.`{key}` LIKE '{_like_pattern(value)}'"
-            for key, value in wanted.items()
+            for key, value in tags.items()
         ]
         clauses += [f"attributes.run_id LIKE '{id_prefix}%'"] if id_prefix else []
-        with self._translated():
-            query = " and ".join(clauses)
-            runs = _pages(self._client.search_runs, list(names), query) if names else []
+        runs = _pages(self._client.search_runs, list(experiments), " and ".join(clauses))
         self._artifact_uris |= {run.info.run_id: run.info.artifact_uri for run in runs}
-        rows = [_row(run, names[run.info.experiment_id]) for run in runs]
-        return [row for row in rows if wanted.items() <= row.tags.items()]
+        rows = [_row(run, experiments[run.info.experiment_id]) for run in runs]
+        return [row for row in rows if tags.items() <= row.tags.items()]
 
     def metric_history(self, run_id: str, metric: str) -> list[Point]:
         """Every point of a metric, in the order in which they were logged."""

@@ -166,3 +166,15 @@ def test_foreign_and_newer_files_are_refused(stored, message, tmp_path):
 def test_what_cannot_work_is_refused_before_training(settings, message):
     with pytest.raises(ValueError, match=message):
         PPO(small(**settings), 0)
+
+
+def test_a_users_network_takes_arguments_and_a_critic_of_its_class_follows():
+    def widths(**settings):
+        config = small(actor=f"{USERS}:sized", actor_kwargs={"width": 5}, **settings)
+        state = PPO(config, 0).state_dict()["parameters"]
+        return [len(state[f"{role}.layers.0.bias"]) for role in ("actor", "critic")]
+
+    assert widths(critic=f"{USERS}:sized") == [5, 5]
+    assert widths(critic=f"{USERS}:sized", critic_kwargs={"width": 7}) == [5, 7]
+    with pytest.raises(ValueError, match="critic_kwargs is for a network of your own"):
+        widths(critic_kwargs={"width": 7})

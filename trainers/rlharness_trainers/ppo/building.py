@@ -68,7 +68,9 @@ def _build(
     return ModuleNetwork(config, modules)
 
 
-def _users_module(role: str, path: str, arguments: dict[str, Any], space: Space[Any], output_size: int) -> nn.Module:
+def _users_module(
+    role: str, path: str, arguments: dict[str, Any], space: Space[Any], output_size: int
+) -> nn.Module:
     """The user's module, tried on two observations so that a mistake is named before training."""
     make = import_callable(path, role)
     try:
