@@ -63,7 +63,7 @@ def test_a_sample_that_rounding_tips_is_forced_and_needs_no_jitter(script, capsy
     setup = "chances = torch.tensor([0.5, 0.5]).repeat(200_000, 1)"
     project = script(setup=setup).edit("0.01, 6", "0.01, 2")
     project.edit(NOISE, f"{NOISE} + torch.multinomial(chances, 1).sum() % 7").commit()
-    result = project.edit("[0.5, 0.5]", "[0.500025, 0.499975]").check()
+    result = project.edit("[0.5, 0.5]", "[0.5 + 2.5e-5, 0.5 - 2.5e-5]").check()
     assert outcome(result) == ("identical",) or result.verdict == "rounding"
     assert "replaying the head" in (progress := capsys.readouterr().err)
     assert "jitter" not in progress

@@ -35,8 +35,8 @@ def test_renaming_reordering_splitting_and_moving_is_identical(toy):
     assert (result.verdict, result.passed, result.first_divergence) == ("identical", True, None)
     assert {"evaluation_added", "cut_short", "no_time_limit"} <= codes(result)
     assert (result.observed.optimizer_steps, result.observed.env_steps) == (18, 80)
-    # Only the continuous policy's line is left: a moved file's lines are not changed lines.
-    assert result.unexercised == (FileLines("toy/learning.py", (toy.line("Normal("),)),)
+    # The continuous policy's line never runs, but a consistent rename is no edit.
+    assert result.unexercised == ()
 
 
 def test_reordered_arithmetic_is_rounding_with_continuous_actions_and_a_target_network(toy):

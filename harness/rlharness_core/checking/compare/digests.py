@@ -11,7 +11,11 @@ from rlharness_core.checking.compare.difference import (
 )
 from rlharness_core.checking.compare.evaluations import evaluation_length, first_evaluation_event
 from rlharness_core.checking.compare.pairing import Pairing, first_mismatch, pair_up, start_apart
-from rlharness_core.checking.compare.tolerances import HyperparameterError, tolerance_of
+from rlharness_core.checking.compare.tolerances import (
+    COARSE_DTYPES,
+    HyperparameterError,
+    tolerance_of,
+)
 from rlharness_core.checking.model.trace import Stream, Tensor, Trace
 from rlharness_core.probe.wire.signals import ENVIRONMENT_FIELDS
 from rlharness_core.records.text import count
@@ -105,7 +109,8 @@ def _tensor_differences(
     if old.initial != new.initial and new.is_parameter and not new.outside_optimizers:
         at_start = replace(at, signal="initial_parameters", before_ns=new.created_ns)
         detail = f"{name} starts from other values"
-        yield replace(at_start, detail=detail, conclusive=start_apart(old, new))
+        is_coarse = any(tensor.dtype.startswith(COARSE_DTYPES) for tensor in (old, new))
+        yield replace(at_start, detail=detail, conclusive=start_apart(old, new) and not is_coarse)
     elif old.initial != new.initial:
         optimizer_step = head.optimizer_steps_before(new.first_seen_ns) + 1
         yield replace(at, optimizer_step=optimizer_step, before_ns=new.first_seen_ns)

@@ -11,6 +11,7 @@ GROSS_ERROR = 0.25
 """64 times the precision of bfloat16. The rounding of its gradients is some hundredths."""
 NOISE_HEADROOM = 3
 """The tolerance is at least this many times a noisy base's largest error against itself."""
+COARSE_DTYPES = ("float16", "bfloat16", "float8")
 _SCHEDULE_FLOOR = 1e-2
 
 
@@ -22,9 +23,8 @@ def tolerance_of(traces: Iterable[Trace]) -> float:
 
 def coarse_arithmetic(trace: Trace) -> frozenset[str]:
     """The number formats of a run in which rounding is as large as a bug."""
-    coarse = ("float16", "bfloat16", "float8")
     weights = {tensor.dtype for tensor in trace.tensors.values() if tensor.is_parameter}
-    return frozenset(trace.coarse_arithmetic | {d for d in weights if d.startswith(coarse)})
+    return frozenset(trace.coarse_arithmetic | {d for d in weights if d.startswith(COARSE_DTYPES)})
 
 
 class HyperparameterError:

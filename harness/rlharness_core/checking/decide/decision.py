@@ -123,6 +123,7 @@ def _with_old_files(
         return replace(ledger, rows=(row, *ledger.rows), output=error.output)
     if not other.open_rows:
         return ledger
+    other = other.with_rows(replace(row, seeds_may_settle=False) for row in other.rows)
     return replace(other, context="going on from the files that the base wrote, ")
 
 

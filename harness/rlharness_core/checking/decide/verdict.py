@@ -111,7 +111,8 @@ def rules_for(rows: Sequence[Row], ledger: Ledger) -> list[str]:
     while left:
         *wider, narrowest = _rules(left[0])
         useful = (r for r in wider if not _is_general(r) or sum(map(r.covers, left)) > 1)
-        rule = next((r for r in useful if not any(_reaches(r, row) for row in equal)), narrowest)
+        spared = [row for row in equal if not narrowest.covers(row)]
+        rule = next((r for r in useful if not any(_reaches(r, row) for row in spared)), narrowest)
         left = [row for row in left[1:] if not rule.covers(row)]
         rules.append(str(rule))
     return rules
