@@ -114,9 +114,11 @@ def differing_lines(other: Sequence[Token], own: Sequence[Token]) -> set[int]:
 
 
 def differ_in_numbers_alone(old: Sequence[Token], new: Sequence[Token]) -> bool:
+    """A switch is no number: it may only choose a kernel, as `fused=True` does."""
     pairs = [(a, b) for a, b in zip(old, new, strict=False) if a.text != b.text]
     if len(old) != len(new) or any({a.kind, b.kind} != {"number"} for a, b in pairs):
         return False
+    pairs = [(a, b) for a, b in pairs if {a.text, b.text} != {"True", "False"}]
     return any(a.text.removesuffix(".0") != b.text.removesuffix(".0") for a, b in pairs)
 
 

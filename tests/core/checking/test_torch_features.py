@@ -12,8 +12,9 @@ def test_a_fused_optimizer_under_a_scaler_that_skips_a_step(script):
     scaled = (
         "scaler.scale(loss / (update != 2)).backward(); scaler.step(optimizer); scaler.update()"
     )
-    project = script(setup='scaler = torch.amp.GradScaler("cpu")').edit(STEP, scaled).commit()
-    result = project.edit("lr=RATE)", "lr=RATE, fused=True)").check()
+    project = script(setup='scaler = torch.amp.GradScaler("cpu")').edit(STEP, scaled)
+    project.edit("lr=RATE)", "lr=RATE, fused=False)").commit()
+    result = project.edit("fused=False", "fused=True").check()
     assert (result.passed, result.observed.optimizer_steps) == (True, 5), outcome(result)
 
 

@@ -31,7 +31,8 @@ class Runs:
         if missing:
             self.mind_the_time()
             is_cached = any(self._is_cached(order) for order in orders)
-            note(_progress(missing) + " (the base is cached)" * is_cached)
+            how = " (the base is cached)" * is_cached
+            note(_progress(missing) + " with some edits undone" * bool(self.setup.undone) + how)
             for run in self.setup.run_all(missing, meanwhile=self.mind_the_time):
                 self._holder(run.order)._results[run.order] = self.setup.trace_of(run)
         results = [self._holder(order)._results[order] for order in orders]
