@@ -62,7 +62,7 @@ gamma = parser.parse_args().gamma
 PPO("MlpPolicy", "gated:Gated-v0", n_steps=20, batch_size=20, n_epochs=1, gamma=gamma).learn(120)
 """
 _DRAWN = """() => [...document.querySelectorAll('.js-plotly-plot')]
-    .map(plot => (plot.data || []).flatMap(line => [...line.y]))"""
+    .flatMap(plot => (plot.data || []).map(line => [...line.y]))"""
 
 
 @pytest.fixture
@@ -84,7 +84,8 @@ def test_a_browser_sees_the_curves_of_unedited_scripts_grow(project):
             stack.enter_context(started(project, "run", "--", sys.executable, *words, **quiet))
             for words in scripts
         ]
-        page = stack.enter_context(chromium()).new_page()
+        # MLflow draws only the charts that are in view.
+        page = stack.enter_context(chromium()).new_page(viewport={"width": 1600, "height": 4000})
         page.route(lambda url: f"//127.0.0.1:{port}/" not in url, lambda route: route.abort())
         assert str(port) in ui.stderr.readline()
         wait_until(lambda: len(store.find()) == 2)

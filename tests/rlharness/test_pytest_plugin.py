@@ -73,7 +73,7 @@ def test_a_failure_shows_the_cause(tmp_path):
     commit(tmp_path, {"pyproject.toml": NAMED, "train.py": SCRIPT})
     (tmp_path / "train.py").write_text(SCRIPT.replace("0.1", "0.2"))
     done = pytest_in(tmp_path, "--rlharness", "-k", "sgd")
-    assert "cause (confirmed by undoing it): train.py:4" in done.stdout, done.stdout
+    assert "cause (the only edit): train.py:4" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
