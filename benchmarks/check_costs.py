@@ -76,7 +76,7 @@ def git(repository: Path, *words: str) -> None:
 
 def make_repository(folder: Path) -> Path:
     spec = find_spec("stable_baselines3")
-    assert spec and spec.origin, "install rlharness[dev]"
+    assert spec and spec.origin, "run scripts/setup dev"
     copytree(Path(spec.origin).parent, folder / spec.name, ignore=ignore_patterns("__pycache__"))
     (folder / "train.py").write_text(SB3_SCRIPT)
     (folder / "large.py").write_text(LARGE_SCRIPT)

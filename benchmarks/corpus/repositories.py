@@ -29,7 +29,7 @@ def repository_for(subject: Subject, parent: Path) -> Path:
     if not source.exists():
         spec = find_spec(subject.package)
         if spec is None or spec.origin is None:
-            raise ModuleNotFoundError(f"{subject.package} is not installed; install rlharness[dev]")
+            raise ModuleNotFoundError(f"{subject.package} is not installed; run scripts/setup dev")
         source = Path(spec.origin).parent
     shutil.copytree(
         source, repository / subject.package, ignore=shutil.ignore_patterns("__pycache__")

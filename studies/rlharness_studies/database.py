@@ -39,7 +39,7 @@ def database_url(storage: str | None) -> URL:
     if find_spec(url.get_driver_name()) is None:
         raise UsageError(
             f"PostgreSQL storage needs {url.get_driver_name()}: "
-            "pip install 'rlharness[postgres]', and start the URL with postgresql://"
+            "pip install 'psycopg[binary]', and start the URL with postgresql://"
         )
     return url.set(query={"connect_timeout": str(CONNECT_TIMEOUT_SECONDS), **url.query})
 

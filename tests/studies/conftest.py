@@ -33,7 +33,7 @@ def postgres_server():
     try:
         import psycopg
     except ImportError:
-        skip_or_fail("psycopg is not installed: pip install 'rlharness[postgres]'")
+        skip_or_fail("psycopg is not installed: pip install 'psycopg[binary]'")
     # PostgreSQL refuses to run as root, and another user cannot enter pytest's folders.
     with tempfile.TemporaryDirectory(prefix="rlharness-postgres-", dir="/tmp") as folder:
         owner = {"cwd": folder}

@@ -134,7 +134,7 @@ def test_the_default_database_works_in_a_folder_with_an_odd_name(tmp_path, monke
         ("sqlite://", "an SQLite file"),
         ("mysql://localhost/x", "an SQLite file or a PostgreSQL server"),
         ("sqlite:///no/such/folder/x.db", "does not exist"),
-        ("postgresql+absent://localhost/x", r"rlharness\[postgres\]"),
+        ("postgresql+absent://localhost/x", r"psycopg\[binary\]"),
     ],
 )
 def test_a_bad_url_is_refused(text, message):

@@ -33,7 +33,7 @@ try:
     import distributed
 except ImportError:
     raise UsageError(
-        "--cluster needs Dask; install it with pip install 'rlharness[dask]'"
+        "--cluster needs Dask; install it with pip install 'dask[distributed]'"
     ) from None
 
 CONNECT_SECONDS = 10

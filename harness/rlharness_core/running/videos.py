@@ -9,7 +9,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.text import listed
 from rlharness_core.running.stored_policies import Frame
 
-_ENCODINGS = {
+_ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264"},
     ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None},
 }
@@ -21,7 +21,7 @@ def check_video_path(path: Path) -> None:
     if not path.parent.is_dir() or path.is_dir():
         raise UsageError(f"cannot write {path}; name a file in a folder that exists")
     if importlib.util.find_spec("imageio_ffmpeg") is None:
-        raise UsageError("--video needs an encoder: pip install 'rlharness[video]'")
+        raise UsageError("--video needs an encoder: pip install imageio-ffmpeg")
 
 
 class Video(contextlib.ExitStack):

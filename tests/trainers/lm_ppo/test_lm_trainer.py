@@ -228,7 +228,7 @@ def test_a_bad_reward_names_its_sample(scores, message, monkeypatch):
 
 def test_without_the_extra_one_line_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UsageError, match=r"^lm-ppo needs transformers; .*rlharness\[lm\]'$"):
+    with pytest.raises(UsageError, match=r"^lm-ppo needs transformers; .*install transformers$"):
         resolve(load_experiment("lm-ppo-walks"))
 
 

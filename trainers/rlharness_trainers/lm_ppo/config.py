@@ -88,9 +88,7 @@ class LMPPOConfig:
 
     def __post_init__(self) -> None:
         if find_spec("transformers") is None:
-            raise ValueError(
-                "lm-ppo needs transformers; install it with pip install 'rlharness[lm]'"
-            )
+            raise ValueError("lm-ppo needs transformers; install it with pip install transformers")
         rules.critic_follows_actor(self)
         rules.check_values(self, _RULES)
         for key in ("minibatch_size", "critic_minibatch_size"):
