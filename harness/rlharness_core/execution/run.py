@@ -68,7 +68,7 @@ class Run(contextlib.ExitStack):
         self.problem: Problem | None = None
         """Why the run is of no use."""
         self.unprobed: list[str] = []
-        """The command lines of its processes that used torch and did not load the probe."""
+        """Of a traced run, the commands of processes that used torch and did not load the probe."""
         self._process: Process | warm_start.ForkedProcess | None = None
         self._done = True
         with contextlib.ExitStack() as on_failure:
@@ -109,7 +109,7 @@ class Run(contextlib.ExitStack):
             connection: For a worker, the descriptor that it inherits. It prints where we do.
         """
         spec, folders = self.spec, self.folders
-        self._done, self._sizes = False, (0, 0)
+        self._done, self._sizes, self._is_traced = False, (0, 0), options.tracing is not None
         self._budget_seen_at: float | None = None
         self._started_at = self._last_look = time.monotonic()
         start = folders.tree / spec.code.folder
@@ -198,8 +198,9 @@ class Run(contextlib.ExitStack):
 
     def _look(self, pid: int, now: float) -> None:
         self._last_look, timeout_seconds = now, self.spec.timeout_seconds
-        unprobed = failures.unprobed_processes(self.folder, pid)
-        self.unprobed = list(dict.fromkeys([*self.unprobed, *unprobed]))
+        if self._is_traced:
+            unprobed = failures.unprobed_processes(self.folder, pid)
+            self.unprobed = list(dict.fromkeys([*self.unprobed, *unprobed]))
         sizes = (self._size_of("updates"), self._size_of("streams") + env_steps_so_far(self.folder))
         if sizes != self._sizes:
             self._last_event = now

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import sys
 import time
 from array import array
 from bisect import bisect_left
@@ -241,5 +242,5 @@ def _step_totals(folder: Path) -> dict[StreamKey, int]:
     totals = {}
     for path in folder.glob(f"{STEP_COUNTER}-*"):
         _, pid, stream = path.name.split("-")
-        totals[int(pid), int(stream)] = int.from_bytes(path.read_bytes(), "little")
+        totals[int(pid), int(stream)] = int.from_bytes(path.read_bytes(), sys.byteorder)
     return totals

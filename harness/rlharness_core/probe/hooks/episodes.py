@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import mmap
 import os
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from ..libraries.environments import current_call, in_evaluation
@@ -15,7 +17,7 @@ from ..wire.records import STEP_COUNTER, AfterReset, EnvId, Episode
 from ..wire.values import flatten
 
 
-@dataclass
+@dataclass(eq=False)
 class OpenEpisodes:
     """The episodes under way in one environment, or in each slot of a vector."""
 
@@ -32,8 +34,8 @@ class OpenEpisodes:
     steps: int = 0
     info: Any = None
     """That of the last step."""
-    counter: tuple[int, int] = (0, -1)
-    """The process that opened the file with the count of steps, and its descriptor."""
+    counter: memoryview | None = None
+    """The count of steps in this process's file for it."""
 
 
 class EpisodeRecorder:
@@ -45,6 +47,8 @@ class EpisodeRecorder:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._numbers = itertools.count()
+        self._counted: weakref.WeakSet[OpenEpisodes] = weakref.WeakSet()
+        os.register_at_fork(after_in_child=self._forget_counters)
 
     def new_stream(self, env: Any, width: int) -> OpenEpisodes:
         mode = getattr(env, "metadata", {}).get("autoreset_mode", "NEXT_STEP")
@@ -72,6 +76,13 @@ class EpisodeRecorder:
         if not _is_step(result):
             return result
         width, stream.info = len(stream.returns), result[4]
+        # Nearly every step is such a one. The general way would cost a small task a tenth more.
+        if not (stream.is_vector or stream.resetting[0]) and _is_uneventful(calls):
+            stream.returns[0] += float(calls[0][1][1])
+            stream.lengths[0] += 1
+            stream.may_have_ended = False
+            self._count(stream, 1)
+            return result
         self._count(stream, width - sum(stream.resetting))
         for slot in range(width):
             stream.lengths[slot] += not stream.resetting[slot]
@@ -118,12 +129,17 @@ class EpisodeRecorder:
 
     def _count(self, stream: OpenEpisodes, steps: int) -> None:
         """A worker process may be killed at any time, so the count is always on disk."""
-        if stream.counter[0] != os.getpid():
+        if stream.counter is None:
             path = f"{self._log.folder}/{STEP_COUNTER}-{os.getpid()}-{stream.stream}"
-            stream.counter = (os.getpid(), os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-            weakref.finalize(stream, os.close, stream.counter[1]).atexit = False
-        stream.steps += steps
-        os.pwrite(stream.counter[1], stream.steps.to_bytes(8, "little"), 0)
+            with Path(path).open("w+b", buffering=0) as file:
+                file.write(bytes(8))
+                stream.counter = memoryview(mmap.mmap(file.fileno(), 8)).cast("Q")
+            self._counted.add(stream)
+        stream.counter[0] = stream.steps = stream.steps + steps
+
+    def _forget_counters(self) -> None:
+        for stream in self._counted:
+            stream.counter = None
 
 
 def _with_inner_calls(call: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any]]:
@@ -133,6 +149,17 @@ def _with_inner_calls(call: Callable[..., Any], *arguments: Any) -> tuple[Any, l
         return call(*arguments), calls
     finally:
         current_call.inner_calls = None
+
+
+def _is_uneventful(calls: list[tuple[Any, Any]]) -> bool:
+    """Whether the environment took one step for one number, and neither it nor a wrapper ended."""
+    (core, inner), outer = calls[0], calls[-1][1]
+    if not _is_step(inner) or not isinstance(inner[1], (float, int)):
+        return False
+    for env, result in calls[1:]:
+        if env is core or result is None:
+            return False
+    return inner[2] is inner[3] is outer[2] is outer[3] is False
 
 
 def _success(info: Any, slot: int) -> float:

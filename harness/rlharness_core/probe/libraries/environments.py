@@ -159,7 +159,11 @@ def _on_reset(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
-    if not current_call.inside and (args or kwargs) and (stream := _stream_of(env)) is not None:
+    inside, calls = current_call.inside, current_call.inner_calls
+    if inside and calls is not None and env.unwrapped is not env:  # Most calls are a wrapper's.
+        calls.append((env, result := method(env, *args, **kwargs)))
+        return result
+    if not inside and (args or kwargs) and (stream := _stream_of(env)) is not None:
         name = None if args else next(iter(kwargs))
 
         def take_step(action: Any) -> Any:
@@ -168,7 +172,7 @@ def _on_step(method: Any, env: Any, args: Any, kwargs: Any) -> Any:
             return _call_inside(method, env, (), {**kwargs, name: action})
 
         return _recorders[0].step(stream, args[0] if name is None else kwargs[name], take_step)
-    if current_call.inner_calls is None:
+    if calls is None:
         result = method(env, *args, **kwargs)
         return current_call.alter(result) if current_call.alter else result
     return _call_inside(method, env, args, kwargs)
