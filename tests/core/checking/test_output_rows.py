@@ -100,6 +100,12 @@ def in_zip(table, file):
             archive.writestr(f"{name}.pth", saved(lambda inner, v=values: torch.save(v, inner)))
 
 
+def in_folders(table, file):
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, values in table.items():
+            archive.writestr(f"{name}/data.pkl", pickle.dumps(values))
+
+
 def in_tar(table, file):
     with tarfile.open(fileobj=file, mode="w:gz") as archive:
         for name, values in table.items():
@@ -122,6 +128,7 @@ file_of("a.pkl.gz", lambda t: gzip.compress(pickle.dumps(arrays(t))))
 file_of("a.pkl.bz2", lambda t: bz2.compress(pickle.dumps(t)))
 file_of("a.csv.xz", lambda t: lzma.compress(table_text(t).encode()))
 file_of("a.zip", lambda t: saved(lambda file: in_zip(t, file)))
+file_of("folders.zip", lambda t: saved(lambda file: in_folders(t, file)))
 file_of("a.tar.gz", lambda t: saved(lambda file: in_tar(t, file)))
 file_of("a.json", json.dumps)
 file_of("rows.json", lambda t: json.dumps(rows(t)))

@@ -207,9 +207,11 @@ def _read_zips(source: _Source, file: IO[bytes], content: Content) -> None:
 
 
 def _read_zip(source: _Source, members: Mapping[str, Opener], content: Content) -> None:
-    if any(name.partition("/")[2] == "data.pkl" for name in members):
-        members = {name.partition("/")[2]: opener for name, opener in members.items()}
-        members = _read_torch_archive(source, members, content)
+    # Torch puts all into one folder. A user's own archive may have a `data.pkl` too.
+    inside = {name.partition("/")[2]: opener for name, opener in members.items()}
+    is_one_folder = len({name.partition("/")[0] for name in members}) == 1
+    if is_one_folder and "data.pkl" in inside and inside.keys() & {"version", ".data/version"}:
+        members = _read_torch_archive(source, inside, content)
     for name, opener in members.items():
         _read(source.member(opener, name), content)
 
