@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from rlharness_core.execution.run_folders import HiddenFolders, RunFolders
 from rlharness_core.execution.training_record import env_steps_so_far
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.execution.wrong_code import edited_code, wrong_code
-from rlharness_core.probe.wire.files import SUPERVISED_VARIABLE
+from rlharness_core.probe.wire.files import OWN_PACKAGE, SUPERVISED_VARIABLE
 from rlharness_core.probe.wire.options import BUDGET_MARKER, ProbeOptions
 from rlharness_core.probe.wire.records import PRINTED_FILE
 from rlharness_core.records.snapshot import OUTPUT_FILE
@@ -34,6 +35,11 @@ _SECONDS_AFTER_BUDGET = 2.0
 _SECONDS_WORTH_STOPPING_IN = 60.0
 """Edited code is looked for only so long while a run goes on, and once more at its end."""
 _OUTPUT_TAIL_BYTES = 6000
+_OWN_FRAME = re.compile(
+    rf'^  File "{re.escape(OWN_PACKAGE)}.*(/probe/.*|fork_server\.py)", .*\n(    .*\n)*',
+    re.MULTILINE,
+)
+"""In a traceback. The probe adds two for each of an environment's wrappers."""
 
 
 @dataclass(frozen=True)
@@ -266,13 +272,14 @@ class Run(contextlib.ExitStack):
         return self.inputs.pack(self.folders.lasting(self.inputs.written), self.spec.out)
 
     def output(self, most_bytes: int = _OUTPUT_TAIL_BYTES) -> str:
-        """The end of what the run printed, with paths inside its tree made relative."""
+        """The end of what the run printed, as it would read without rlharness around it."""
         tail = b""
         for path in (*sorted(self.folder.glob(f"{PRINTED_FILE}-*")), self.folder / OUTPUT_FILE):
             with path.open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - most_bytes, 0))
                 tail = (tail + file.read())[-most_bytes:]
-        return tail.decode(errors="replace").replace(f"{self.folders.tree}/", "").strip()
+        text = _OWN_FRAME.sub("", tail.decode(errors="replace"))
+        return text.replace(f"{self.folders.tree}/", "").strip()
 
 
 class _Running(Protocol):

@@ -35,6 +35,15 @@ def test_a_head_that_crashes_or_does_not_train_is_an_error(toy, script, reason):
     assert ("boom" in result.output) == ("boom" in script)
 
 
+def test_a_traceback_has_the_trainers_frames_and_none_of_ours(toy):
+    script = "import gymnasium, torch\ngymnasium.make('CartPole-v1').step(0)\n"
+    (toy.folder / "train.py").write_text(script)
+    output = toy.check().output
+    assert 'last):\n  File "train.py", line 2' in output
+    assert "ResetNeeded" in output
+    assert "rlharness_core" not in output
+
+
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
