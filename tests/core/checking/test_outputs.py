@@ -100,6 +100,13 @@ def test_an_addition_passes_with_a_warning(script):
     assert {"metric_added", "saved_added"} <= codes(result)
 
 
+def test_an_output_that_only_rounds_otherwise_is_named(script):
+    project = script(setup="a, b, c = 0.1, 0.2, 0.3", end="print('score', (a + b) + c)")
+    result = project.edit("(a + b) + c", "a + (b + c)").check()
+    assert outcome(result) == ("rounding",)
+    assert "first bit that differs: the number after `score` in stdout" in check_text(result)
+
+
 def test_a_stopped_run_has_its_logs_compared_and_says_that_nothing_saved_was(script):
     project = script(**PRODUCER).edit(*COMMENT)
     result = project.check(optimizer_steps=3)

@@ -24,6 +24,8 @@ def check_text(result: CheckResult) -> str:
             lines.append(f"same until then: {divergence.same_until}")
         if divergence.changed_lines and not result.causes:
             lines.append(f"changed lines that ran before it: {_listed(divergence.changed_lines)}")
+    elif divergence and divergence.signal in ("metric", "saved"):
+        lines.append(f"first bit that differs: {divergence.detail}")
     elif divergence:
         lines.append(f"first bit that differs: {divergence.signal} at {divergence.where}")
     lines += cause_lines(result)
