@@ -112,8 +112,14 @@ def open_database(folder: Path) -> Tracker:
     with _lock(path):
         if not path.exists() or not path.stat().st_size:
             _create(path)
-        _relocate(path, artifacts.as_uri())
-    return OwnDatabase(path, artifacts)
+            _relocate(path, artifacts.as_uri())
+        has_moved = _artifact_root(path) != artifacts.as_uri()
+    database = OwnDatabase(path, artifacts)
+    if has_moved:
+        database._connect()  # It refuses a newer schema, which must not be written to.
+        with _lock(path):
+            _relocate(path, artifacts.as_uri())
+    return database
 
 
 def _lock(path: Path) -> FileLock:
@@ -186,22 +192,29 @@ def _upgrade(path: Path) -> None:
     draft.unlink()
 
 
+def _artifact_root(path: Path) -> str | None:
+    """The default experiment's location records where the folder was when it was last opened."""
+    try:
+        with _connected(path) as database:
+            query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+            return next((root for (root,) in database.execute(query)), None)
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot use the MLflow store at {path}: {error}") from error
+
+
 def _relocate(path: Path, artifact_root: str) -> None:
     """Point the artifact paths, which MLflow stores as absolute, at where the folder now is.
 
-    MLflow has no call for this. The default experiment's location records the last root.
+    MLflow has no call for this.
     """
+    roots = {"old": _artifact_root(path), "new": artifact_root}
     try:
         with _connected(path) as database, database:
-            query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-            (old_root,) = database.execute(query).fetchone()
-            if old_root == artifact_root:
-                return
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
                 database.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old_root, "new": artifact_root},
+                    roots,
                 )
     except sqlite3.Error as error:
         raise StoreError(f"cannot use the MLflow store at {path}: {error}") from error
