@@ -18,14 +18,17 @@ from .hooks.lockstep import Lockstep
 from .hooks.printing import print_apart
 from .hooks.streams import StreamRecorder
 from .hooks.tracker import Tracker
+from .libraries.altered_environments import shift_action_boxes, shorten_episodes
 from .libraries.determinism import pin_algorithms
-from .libraries.environments import shorten_episodes, watch_environments
+from .libraries.environments import watch_environments
 from .libraries.generators import watch_draws
 from .libraries.loggers import watch_loggers
 from .libraries.ports import separate_ports
 from .libraries.precision import watch_precision
-from .libraries.settings import record_settings
+from .libraries.seeding import Seeder
+from .libraries.settings import alter_numbers, record_settings
 from .libraries.steps import watch_steps
+from .libraries.threads import name_drawing_threads, watch_pools
 from .libraries.trackers import switch_off_trackers
 from .wire.files import OWN_PACKAGE
 from .wire.imports import after_import
@@ -87,6 +90,15 @@ def _trace(
     options: ProbeOptions, tracing: Tracing, process: Log, streams: Log, updates: Log
 ) -> None:
     link = Link(tracing.replaying) if tracing.replaying else None
+    seeder = None
+    if tracing.spare_seed is not None:
+        (seeder := Seeder(process, tracing.spare_seed, tracing.stage)).install()
+    alter_numbers(process, tracing.settings)
+    watch_pools(process, in_order=tracing.orders_threads)
+    if tracing.names_threads:
+        name_drawing_threads(process, options.tree or "")
+    if tracing.shifts_action_box:
+        shift_action_boxes()
     watch_environments(StreamRecorder(streams, options, link))
     watch_loggers(streams)
     print_apart(options.folder)
@@ -98,7 +110,7 @@ def _trace(
     def watch_torch(torch: Any) -> None:
         layout = Layout(tracing.parts)
         lockstep = Lockstep(link, layout) if link else None
-        watch_steps(torch, Learner(torch, updates, options, layout, lockstep))
+        watch_steps(torch, Learner(torch, updates, options, layout, lockstep, seeder))
         watch_precision(torch, process, tracing.in_float32)
 
     after_import("torch", watch_torch)

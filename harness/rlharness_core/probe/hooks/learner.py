@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import io
+import math
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 
 from ..libraries.autograd import Leaves
 from ..libraries.precision import uses_tf32
+from ..libraries.seeding import Seeder
 from ..libraries.steps import StepListener
 from ..wire import records
 from ..wire.log import Log, now
@@ -58,9 +60,19 @@ class Learner(StepListener):
     """Counts updates per parameter, so one optimizer or two make no difference."""
 
     def __init__(
-        self, torch: Any, log: Log, options: ProbeOptions, layout: Layout, lockstep: Lockstep | None
+        self,
+        torch: Any,
+        log: Log,
+        options: ProbeOptions,
+        layout: Layout,
+        lockstep: Lockstep | None,
+        seeder: Seeder | None,
     ) -> None:
         assert options.tracing is not None
+        self._seeder, self._deadline_ns = (
+            seeder,
+            now() + (options.tracing.seconds or math.inf) * 1e9,
+        )
         self._torch, self._log, self._lockstep = torch, log, lockstep
         self._options, self._tracing = options, options.tracing
         self._inventory = Inventory(log, torch, layout, self._tracing.keeps_values)
@@ -100,6 +112,7 @@ class Learner(StepListener):
         if (budget := self._tracing.budget) and (
             count + self._updates_before > budget
             or self._optimizer_steps >= budget * _STEPS_PER_BUDGET
+            or (now() > self._deadline_ns and self._optimizer_steps)
         ):
             self._stop_at_budget()
         if self._lockstep is not None:
@@ -184,6 +197,8 @@ class Learner(StepListener):
         self._log.write(
             records.NewLearner(rank(), generators, name, stage, continues, world_size())
         )
+        if self._seeder is not None:
+            self._seeder.note_unseeded(generators)
         if self._lockstep is not None:
             self._lockstep.introduce(name)
         at_exit(self._finish)

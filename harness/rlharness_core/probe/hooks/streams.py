@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..libraries.environments import current_call, in_evaluation
+from ..libraries.environments import current_call, has_action_box, in_evaluation
 from ..wire.link import Link
 from ..wire.log import Log
 from ..wire.messages import EventValues, OwnAction, StreamIs
@@ -29,6 +29,7 @@ _FINAL_OBSERVATION = ("final_obs", "final_observation")
 class Stream:
     width: int = 1
     task: str = ""
+    has_box: bool = False
     seed: str = "None"
     number: int = 0
     steps: int = 0
@@ -52,7 +53,9 @@ class StreamRecorder:
     def new_stream(self, env: Any, width: int) -> Stream:
         by_slot = self._tracing.by_slot and hasattr(env, "single_action_space")
         task = getattr(getattr(env, "spec", None), "id", type(env).__name__)
-        return Stream(width, task, slots=[Stream(1, task) for _ in range(width if by_slot else 0)])
+        has_box = has_action_box(env)
+        slots = [Stream(1, task, has_box) for _ in range(width if by_slot else 0)]
+        return Stream(width, task, has_box, slots=slots)
 
     def reset(self, stream: Stream, seed: Any, take_reset: Callable[[], Any]) -> Any:
         result = take_reset()
@@ -141,9 +144,8 @@ class StreamRecorder:
         stage, continues = self._tracing.stage, self._tracing.updates_before is not None
         label = stream.task + (f" × {stream.width}" if stream.width > 1 else "")
         label += " without a seed" if stream.seed == "None" else f" with seed {stream.seed}"
-        self._log.write(
-            NewStream(stream.number, name, stream.width, process, rank(), stage, continues, label)
-        )
+        place = process, rank(), stage, continues
+        self._log.write(NewStream(stream.number, name, stream.width, *place, label, stream.has_box))
         known_as = f"{name} {process}"
         stream.first_disturbed = self._tracing.disturbed.get(
             f"{known_as} #{self._namesakes[known_as]}"

@@ -50,46 +50,37 @@ def watch_environments(recorder: Recorder, *, through_vectors: bool = False) -> 
     global _sees_through_vectors
     _recorders.append(recorder)
     _sees_through_vectors = through_vectors
-    after_import("gymnasium.core", lambda module: _watch_family(module.Env))
-    after_import("gymnasium.vector.vector_env", lambda module: _watch_family(module.VectorEnv))
-
-
-def shorten_episodes(max_episode_steps: int) -> None:
-    """Cap every registered time limit, and every `TimeLimit` wrapper."""
-
-    def cap_after_init(cls: Any, attribute: str) -> None:
-        original = cls.__init__
-
-        @functools.wraps(original)
-        def init(self: Any, *args: Any, **kwargs: Any) -> None:
-            original(self, *args, **kwargs)
-            limit = getattr(self, attribute) or max_episode_steps
-            setattr(self, attribute, min(limit, max_episode_steps))
-
-        cls.__init__ = init
-
+    after_import("gymnasium.core", lambda module: on_each_class(module.Env, _watch_class))
     after_import(
-        "gymnasium.envs.registration",
-        lambda module: cap_after_init(module.EnvSpec, "max_episode_steps"),
+        "gymnasium.vector.vector_env", lambda module: on_each_class(module.VectorEnv, _watch_class)
     )
-    for home in ("common", "time_limit"):  # The second is that of Gymnasium 0.29.
-        after_import(
-            f"gymnasium.wrappers.{home}",
-            lambda module: cap_after_init(module.TimeLimit, "_max_episode_steps"),
-        )
 
 
-def _watch_family(base: Any) -> None:
-    def watch_descendants(cls: Any) -> None:
+def has_action_box(env: Any) -> bool:
+    """Whether its actions are real numbers between bounds."""
+    space: Any = getattr(env, "action_space", None)
+    is_box = type(space).__name__ == "Box" and space.dtype.kind == "f"
+    return is_box and bool(space.is_bounded())
+
+
+def on_each_class(base: Any, patch: Callable[[Any], None]) -> None:
+    """Patch all that descends from `base`, now and later."""
+
+    def patch_descendants(cls: Any) -> None:
         for child in cls.__subclasses__():
-            _watch_class(child)
-            watch_descendants(child)
+            patch(child)
+            patch_descendants(child)
+
+    earlier = vars(base).get("__init_subclass__")
 
     def init_subclass(cls: Any, /, **kwargs: Any) -> None:
-        super(base, cls).__init_subclass__(**kwargs)
-        _watch_class(cls)
+        if earlier:
+            earlier.__func__(cls, **kwargs)
+        else:
+            super(base, cls).__init_subclass__(**kwargs)
+        patch(cls)
 
-    watch_descendants(base)
+    patch_descendants(base)
     base.__init_subclass__ = classmethod(init_subclass)
 
 

@@ -1,20 +1,27 @@
-"""Take a script's settings where it parses them, and where it hands them to a tracker."""
+"""Take or alter a script's settings where it parses them. Take those that it gives a tracker."""
 
+import copy
 import dataclasses
 import enum
 import functools
 import inspect
+import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..hooks.identity import rank
 from ..wire.imports import after_import
 from ..wire.log import Log
-from ..wire.records import Settings
+from ..wire.records import ParsedNumbers, Settings
 
-OnParsed = Callable[[Any], Any]
+FlagOf = Callable[[str], str | None]
+"""For a setting's name, what stands before its value on the command line, or else nothing.
+
+It is None for a number that is one of a few choices, and so may be a switch.
+"""
+OnParsed = Callable[[Any, FlagOf], Any]
 """Gets a namespace, a dataclass or a mapping, and returns the one that the script is to get."""
 
 _PARSE_FOR_THEMSELVES = ("argparse", "hydra", "tyro", "torch", "accelerate", "deepspeed")
@@ -24,13 +31,55 @@ _MAX_DEPTH, _MAX_ITEMS, _MAX_TEXT = 8, 100, 2000
 
 
 def record_settings(log: Log) -> None:
-    def record(parsed: Any) -> Any:
+    def record(parsed: Any, flag_of: FlagOf | None = None) -> Any:
         if rank() == "0" and (values := dict(flat_settings(parsed))):
             log.write(Settings(values))
         return parsed
 
     watch_parsers(record)
     _watch_trackers(record)
+
+
+def record_numbers(log: Log, parsed: Any, flag_of: FlagOf) -> dict[str, float]:
+    flags, numbers = {}, {}
+    for name, value in flat_settings(parsed):
+        is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+        if is_number and (flag := flag_of(name)) is not None:
+            numbers[name], flags[name] = value, flag
+    if numbers:
+        log.write(ParsedNumbers(numbers, flags))
+    return numbers
+
+
+def alter_numbers(log: Log, altered: Mapping[str, Sequence[float]]) -> None:
+    """Record the numbers among the settings. Those that have an old value get the new one."""
+
+    def alter(parsed: Any, flag_of: FlagOf) -> Any:
+        numbers = record_numbers(log, parsed, flag_of)
+        new = {name: to for name, (old, to) in altered.items() if numbers.get(name) == old}
+        return _with_values(parsed, new) if new else parsed
+
+    watch_parsers(alter)
+
+
+def _with_values(holder: Any, values: Mapping[str, Any]) -> Any:
+    """Dots join nested names. A dataclass is made anew, so that it derives its fields again."""
+    package, own = type(holder).__module__.partition(".")[0], {}
+    if package == "omegaconf":
+        with (omegaconf := sys.modules["omegaconf"]).read_write(holder):
+            for name, value in values.items():
+                omegaconf.OmegaConf.update(holder, name, value)
+        return holder
+    for key, old in _entries(holder).items():
+        inner = {n.removeprefix(f"{key}."): v for n, v in values.items() if n.startswith(f"{key}.")}
+        if str(key) in values or inner:
+            own[key] = values[str(key)] if str(key) in values else _with_values(old, inner)
+    if dataclasses.is_dataclass(holder) and not isinstance(holder, type):
+        given = {field.name for field in dataclasses.fields(holder) if field.init}
+        return dataclasses.replace(holder, **{key: own[key] for key in own.keys() & given})
+    holder = holder if package == "argparse" else copy.copy(holder)
+    (vars(holder) if package == "argparse" else holder).update(own)
+    return holder
 
 
 def watch_parsers(on_parsed: OnParsed) -> None:
@@ -90,13 +139,28 @@ def _watch_argparse(on_parsed: OnParsed, argparse: Any) -> None:
             caller = str(sys._getframe(1).f_globals.get("__name__"))
             if caller.partition(".")[0] in _PARSE_FOR_THEMSELVES:
                 return result
-            return (on_parsed(result[0]), result[1]) if type(result) is tuple else on_parsed(result)
+            flag_of = functools.partial(_argparse_flag, parser)
+            if type(result) is tuple:
+                return on_parsed(result[0], flag_of), result[1]
+            return on_parsed(result, flag_of)
 
         return parse
 
     for kind in ("", "known_", "intermixed_", "known_intermixed_"):
         name = f"parse_{kind}args"
         setattr(argparse.ArgumentParser, name, watched(getattr(argparse.ArgumentParser, name)))
+
+
+def _argparse_flag(parser: Any, name: str) -> str | None:
+    for action in (action for action in parser._actions if action.dest == name):
+        if action.choices or action.nargs == 0:
+            return None
+        return next((f"{flag}=" for flag in action.option_strings if flag.startswith("--")), "")
+    return ""
+
+
+def _tyro_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}="
 
 
 def _watch_tyro(on_parsed: OnParsed, module: Any) -> None:
@@ -109,8 +173,8 @@ def _watch_tyro(on_parsed: OnParsed, module: Any) -> None:
             return original(_with_parsed_arguments(f, on_parsed), **options)
         result = original(f, **options)
         if options.get("return_unknown_args"):
-            return on_parsed(result[0]), result[1]
-        return on_parsed(result)
+            return on_parsed(result[0], _tyro_flag), result[1]
+        return on_parsed(result, _tyro_flag)
 
     module.cli = cli
 
@@ -120,7 +184,7 @@ def _with_parsed_arguments(function: Any, on_parsed: OnParsed) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(function).bind(*args, **kwargs)
         bound.apply_defaults()
-        bound.arguments = on_parsed(bound.arguments)
+        bound.arguments = on_parsed(bound.arguments, _tyro_flag)
         return function(*bound.args, **bound.kwargs)
 
     return call
@@ -131,7 +195,10 @@ def _watch_hydra(on_parsed: OnParsed, module: Any) -> None:
 
     @functools.wraps(original)
     def run_job(task_function: Any, *args: Any, **kwargs: Any) -> Any:
-        task = functools.wraps(task_function)(lambda config: task_function(on_parsed(config)))
+        @functools.wraps(task_function)
+        def task(config: Any) -> Any:
+            return task_function(on_parsed(config, "{}=".format))
+
         return original(task, *args, **kwargs)
 
     module.run_job = run_job
@@ -143,12 +210,12 @@ def _watch_transformers(on_parsed: OnParsed, module: Any) -> None:
 
     @functools.wraps(original)
     def parse_dict(*args: Any, **kwargs: Any) -> Any:
-        return tuple(map(on_parsed, original(*args, **kwargs)))
+        return tuple(on_parsed(each, lambda name: "") for each in original(*args, **kwargs))
 
     module.HfArgumentParser.parse_dict = parse_dict
 
 
-def _watch_trackers(record: OnParsed) -> None:
+def _watch_trackers(record: Callable[[Any], object]) -> None:
     def watch_wandb(module: Any) -> None:
         """Every way of setting an entry of `wandb.config` goes through this method."""
         original = module.Config._sanitize

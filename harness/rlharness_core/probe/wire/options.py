@@ -35,9 +35,18 @@ class Tracing:
 
     budget: int | None = None
     """Stop the process when a parameter is about to get more updates than this."""
+    seconds: float | None = None
+    """Stop it also at the first update after this long."""
     lines: dict[str, list[int | str]] = field(default_factory=dict)
     """By path inside the tree, the `lines.Mark`s whose first occurrence is recorded."""
     max_episode_steps: int | None = None
+    shifts_action_box: bool = False
+    settings: dict[str, Sequence[float]] = field(default_factory=dict)
+    """By name, the value that a setting has and the one that it is to get."""
+    spare_seed: int | None = None
+    """What to seed the generators from that the trainer leaves unseeded."""
+    orders_threads: bool = False
+    names_threads: bool = False
     in_float32: bool = False
     by_slot: bool = False
     parts: Sequence[Sequence[Any]] = ()

@@ -20,6 +20,7 @@ STACK_SIGNAL = signal.SIGURG
 """Makes a rank write its stack to a file. A process that has no handler ignores it."""
 STEP_COUNTER = "steps"
 """Each environment keeps its count of steps in a file whose name starts with this."""
+GLOBAL_GENERATORS = {"torch": "torch", "numpy": "numpy.random", "random": "Python's random"}
 
 R = TypeVar("R", bound=type)
 RECORD_TYPES: dict[str, Any] = {}
@@ -88,6 +89,38 @@ class Settings(NamedTuple):
     values: dict[str, Any]
 
 
+@_kind("numbers")
+class ParsedNumbers(NamedTuple):
+    """The settings of a traced run that a variation can alter."""
+
+    values: dict[str, int | float]
+    flags: dict[str, str]
+    """For those that the command line can set, what stands before the value, as `--lr=`."""
+
+
+@_kind("seeded")
+class SeedGiven(NamedTuple):
+    """The probe has seeded a generator that the trainer left unseeded."""
+
+    what: str
+    process: str
+
+
+@_kind("pooled")
+class PoolTask(NamedTuple):
+    """A function was handed to a pool of threads, for the first, second, fourth... time."""
+
+    function: str
+
+
+@_kind("drew")
+class ThreadDrew(NamedTuple):
+    """The first random draw of a thread other than the main one."""
+
+    thread: str
+    place: str
+
+
 # The topic `files`.
 
 
@@ -143,6 +176,7 @@ class NewStream(NamedTuple):
     """Whether it counts as the rest of a stream of the stage before."""
     label: str = ""
     """What people call it."""
+    has_action_box: bool = False
 
 
 @_kind("event")
