@@ -28,10 +28,14 @@ from rlharness_core.execution.hooks import probe_variables
 from rlharness_core.probe.wire.options import ProbeOptions, Tracing
 
 SB3_SCRIPT = """\
-import sys
+import argparse
 import stable_baselines3
-algorithm, env, env_steps = sys.argv[1:]
-getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=0).learn(int(env_steps))
+parser = argparse.ArgumentParser()
+parser.add_argument("algorithm")
+parser.add_argument("env")
+parser.add_argument("env_steps", type=int)
+args = parser.parse_args()
+getattr(stable_baselines3, args.algorithm)("MlpPolicy", args.env, seed=0).learn(args.env_steps)
 """
 LARGE_SCRIPT = """\
 import sys, torch
@@ -151,11 +155,15 @@ def times(repository: Path) -> None:
     short = ("PPO", "CartPole-v1", "4096")
     plain_seconds(repository, "PPO", "CartPole-v1", "1")
     check(repository, EDITS["a rename"], "--", sys.executable, "train.py", *short[:2], "1")
-    for words, plain_words in ((short, short), (ENDLESS_PPO, (*short[:2], "12288"))):
-        plain = plain_seconds(repository, *plain_words)
+    for words, plain_words, repeats in ((short, short, 5), (ENDLESS_PPO, (*short[:2], "12288"), 1)):
+        plain = statistics.median(plain_seconds(repository, *plain_words) for _ in range(repeats))
         print(f"{words[-1]} env steps; a plain run takes {plain:.1f} s", flush=True)
         for name, edit in EDITS.items():
-            line, seconds = check(repository, edit, "--", sys.executable, "train.py", *words)
+            command = ("--", sys.executable, "train.py", *words)
+            checks = sorted(
+                (check(repository, edit, *command) for _ in range(repeats)), key=lambda c: c[1]
+            )
+            line, seconds = checks[repeats // 2]
             print(f"  {name}: {line}, {seconds / plain:.1f} times", flush=True)
 
 
@@ -173,7 +181,8 @@ def outputs(repository: Path) -> None:
         "--out",
         "{out}",
     ]
-    request = build_request(None, {"folder": repository, "command": command, "cache": False})
+    options = {"folder": repository, "command": command, "base": "HEAD", "cache": False}
+    request = build_request(None, options)
     started, original, spent = time.monotonic(), gatherer.compare_outputs, []
 
     def timed(*arguments: Any) -> Any:

@@ -46,7 +46,7 @@ def time_check(files: int, edit: bool) -> tuple[float, float]:
         moved = (folder / "old").rename(folder / "new")
         for path in moved.iterdir() if edit else ():
             path.write_text(path.read_text().replace("= 7\n", "= -7\n"))
-        check = [sys.executable, "-m", "rlharness", "check", "--json"]
+        check = [sys.executable, "-m", "rlharness", "check", "--json", "--allow", "unexercised"]
         began, cpu_before = time.perf_counter(), cpu_seconds()
         done = subprocess.run(
             [*check, "--", sys.executable, "train.py"], cwd=folder, capture_output=True

@@ -68,6 +68,10 @@ def test_a_pages_commands_run(page, tmp_path):
     files = re.findall(r"```\w+\n(# (\S+\.\w+)\n.*?)```", page.read_text("utf-8"), re.S)
     trainer = (resources.files("rlharness._demo") / "train.py").read_text("utf-8")
     commit(tmp_path, {"train.py": trainer, **{name: text for text, name in files}})
+    for name in ("train.py", *(name for _, name in files if name.endswith(".py"))):
+        (tmp_path / name).write_text(
+            (tmp_path / name).read_text("utf-8") + "# To check.\n", "utf-8"
+        )
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for command in scripts(page):
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -53,16 +53,16 @@ def check_case(case: Case, parent: Path) -> Answer:
 def grade(case: Case, answer: Answer) -> Grade:
     """A bug must be `changed`, or its lines listed if they never run. A refactor must pass.
 
-    `error` and `inconclusive` are misses: they do not say that the code computes something else.
+    Otherwise `inconclusive` is a miss: it does not say that the code computes something else.
     """
     if not case.is_bug:
         return "passed" if answer["passed"] else "failed"
-    if case.effect != "never runs":
+    if case.effect != "never runs" or answer["verdict"] == "changed":
         is_caught = answer["verdict"] == "changed" and not blames_chance_wrongly(case, answer)
         return "caught" if is_caught else "missed"
     edited_files = {f"{case.subject.package}/{edit.file}" for edit in case.edits}
     listed_files = {entry["file"] for entry in answer.get("unexercised", ())}
-    return "listed" if answer["passed"] and listed_files == edited_files else "missed"
+    return "listed" if answer["verdict"] != "error" and listed_files == edited_files else "missed"
 
 
 def blames_chance_wrongly(case: Case, answer: Answer) -> bool:

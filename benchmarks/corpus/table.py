@@ -10,7 +10,7 @@ START, END = "<!-- results -->", "<!-- end of results -->"
 # title, what counts as right, which cases
 _CLASSES: list[tuple[str, str, Callable[[Case], bool]]] = [
     ("Bugs that move the run", "`changed`", lambda c: c.is_bug and c.effect == "moves"),
-    ("Bugs in lines that never run", "listed", lambda c: c.effect == "never runs"),
+    ("Bugs in lines that never run", "`changed` or listed", lambda c: c.effect == "never runs"),
     (
         "Bugs that run, and move training by rounding at most",
         "`changed`",
@@ -33,6 +33,8 @@ def evidence(answer: Answer) -> str:
         size = f", by {divergence['size']:.0e}" if divergence.get("size") else ""
         codes = [warning["code"] for warning in answer.get("warnings", ())]
         cause = ", head does not repeat" if "head_not_repeatable" in codes else ""
+        if alterations := [each["text"] for each in answer.get("variation", ())]:
+            cause += ", under a variation" if alterations[1:] else f", with {alterations[0]}"
         return f"`{divergence['signal']}` at step {divergence['index']}{size}{cause}"
     places = [
         f"`{entry['file'].rpartition('/')[2]}:{','.join(map(str, entry['lines']))}`"

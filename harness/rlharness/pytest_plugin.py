@@ -6,6 +6,7 @@ imported only when one runs.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from rlharness_core.checking.model.result import CheckResult
 
 _PROPERTY = "rlharness"
+_TOGETHER: pytest.StashKey[tuple[CheckResult, ...]] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,13 +55,36 @@ def _run(item: pytest.Item, experiment: str | Path | None, options: dict[str, An
     given: dict[str, Any] = {"folder": item.config.rootpath, **revisions, **options}
     try:
         result = rlharness.check(experiment, **given)
+        if isinstance(item, _NamedCheck) and _lacks_only_coverage(result):
+            result = _among_all(item, given)
     except rlharness.UsageError as error:
         raise pytest.fail.Exception(f"rlharness: {error}", pytrace=False) from None
+    has_no_change = result.verdict == "error" and "no_change" in (w.code for w in result.warnings)
+    if has_no_change and not os.environ.get("CI"):  # There, a forgotten base must not go unseen.
+        pytest.skip("rlharness: nothing has changed since HEAD; name a base with --rlharness-base")
     # Unlike a list of our own, a property reaches the summary from xdist's workers too.
     item.user_properties.append((_PROPERTY, check_text(result)))
     if not result.passed:
         pytest.fail(check_text(result), pytrace=False)
     return result
+
+
+def _lacks_only_coverage(result: CheckResult) -> bool:
+    is_vacuous = result.verdict == "inconclusive" and result.idle_change
+    is_strict = result.verdict in ("identical", "rounding") and result.unexercised
+    return not result.passed and bool(is_vacuous or is_strict)
+
+
+def _among_all(item: pytest.Item, options: dict[str, Any]) -> CheckResult:
+    """What another named check runs counts for this one too."""
+    from rlharness_core.records.verdicts import gravity
+
+    if _TOGETHER not in item.config.stash:
+        item.config.stash[_TOGETHER] = rlharness.check_all(**options)
+    own = (
+        each for each in item.config.stash[_TOGETHER] if f"{each.name} ".startswith(f"{item.name} ")
+    )
+    return max(own, key=lambda each: gravity(each.verdict, each.passed))
 
 
 class _NamedCheck(pytest.Item):

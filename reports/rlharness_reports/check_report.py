@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rlharness_core.changes.edits import Cause
 from rlharness_core.checking.explain.cause_text import confirmation, rest_sentence
+from rlharness_core.checking.explain.text import own_command_sentence
 from rlharness_core.checking.model.result import (
     CheckResult,
     Divergence,
@@ -90,9 +91,15 @@ def _diffs(causes: Sequence[Cause]) -> Iterator[Block]:
 
 
 def _alerts(result: CheckResult) -> Iterator[Block]:
+    if result.variation:
+        yield Text(prose(sentence(own_command_sentence(result))))
     if result.advice:
         yield Text(prose(result.advice))
-    found = {"Differences": result.differences, "Allowed": result.allowed}
+    found = {
+        "Variation": result.variation,
+        "Differences": result.differences,
+        "Allowed": result.allowed,
+    }
     if facts := [(label, _listed(words)) for label, words in found.items() if words]:
         yield Facts([*facts])
     if result.output:

@@ -30,7 +30,7 @@ def repositories(tmp_path_factory):
 def test_quick_case(repositories, name):
     case = CASES[name]
     answer = check_case(case, repositories)
-    verdicts = {"moves": "changed", "rounding": "rounding"}
+    verdicts = {"moves": "changed", "never runs": "changed", "rounding": "rounding"}
     assert answer["verdict"] == verdicts.get(case.effect, "identical"), answer
     assert table.is_right(case, answer), answer
 

@@ -168,7 +168,7 @@ def test_the_cause_comes_first_and_a_guess_is_called_one(tmp_path):
     )
     in_order = [
         "Cause, confirmed by undoing it\n\n`ppo/returns.py:31`\n\n```diff\n- a * <b>\n+ a\n```",
-        "With that line undone, the rest of the change still makes a difference.",
+        "With that line undone, the rest of the change still makes a difference in that run.",
         "Possible causes, unconfirmed\n\nA setting.",
         "### First difference",
     ]

@@ -55,7 +55,7 @@ def test_a_session_that_does_not_use_it_imports_nothing_heavy(tmp_path):
 def test_named_checks_and_the_fixture(tmp_path):
     files = {"pyproject.toml": NAMED, "train.py": SCRIPT, "tests/test_training.py": TESTS}
     base = commit(tmp_path, files)
-    commit(tmp_path, {"train.py": SCRIPT.replace("diverged", "not a number")})
+    commit(tmp_path, {"train.py": SCRIPT.replace("diverged", "NaN").replace("(2)", "((2,))")})
 
     selection = ("-m", "rlharness", "-k", "not other", "--strict-markers")
     done = pytest_in(tmp_path / "tests", "--rlharness", "--rlharness-base", base, *selection)
@@ -67,6 +67,21 @@ def test_named_checks_and_the_fixture(tmp_path):
     assert "ERROR  " in done.stdout and "no data" in done.stdout
     assert "rlharness: a check has no option 'seed'" in done.stdout
     assert "Traceback" not in done.stdout and "pytest_plugin.py" not in done.stdout
+
+
+def test_what_one_named_check_runs_counts_for_the_others(tmp_path):
+    commit(tmp_path, {"pyproject.toml": NAMED, "train.py": SCRIPT, "other.py": SCRIPT})
+    (tmp_path / "train.py").write_text(SCRIPT.replace("(2)", "((2,))"))
+    done = pytest_in(tmp_path, "--rlharness", "-k", "other")
+    assert "1 passed, 1 deselected" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 failed")])
+def test_no_change_is_skipped_unless_in_ci(tmp_path, monkeypatch, ci, outcome):
+    commit(tmp_path, {"pyproject.toml": NAMED, "train.py": SCRIPT, ".gitignore": "__pycache__"})
+    monkeypatch.setenv("CI", ci)
+    done = pytest_in(tmp_path, "--rlharness", "-k", "sgd")
+    assert f"{outcome}, 1 deselected" in done.stdout, done.stdout
 
 
 def test_a_failure_shows_the_cause(tmp_path):

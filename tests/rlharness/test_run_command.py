@@ -173,7 +173,7 @@ def test_no_side_of_a_check_outlives_it(project, tmp_path, monkeypatch, how):
     monkeypatch.setenv("TMPDIR", str(scratch))
     script = "import os, time; open(f'pid-{os.getpid()}', 'w')"
     commit(project, {"wait.py": f"{script}; time.sleep(600)"})
-    with started(project, "check", "--", sys.executable, "wait.py") as driver:
+    with started(project, "check", "--base=HEAD", "--", sys.executable, "wait.py") as driver:
         pids = wait_until(lambda: list(scratch.glob("*/tree/pid-*")))
         family = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(how)

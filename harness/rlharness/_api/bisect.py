@@ -6,6 +6,7 @@ from typing import Any
 
 from rlharness._api.check import check
 from rlharness_core.checking.bisect import Culprit, find_culprit, line_of_descent
+from rlharness_core.checking.model.allowing import UNEXERCISED
 from rlharness_core.checking.model.options import build_request
 from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
@@ -109,7 +110,9 @@ class _Search:
 
     def _run(self, base: str, head: str, cause_seconds: float) -> CheckResult:
         # Any range of commits has lines that training does not run.
+        allow = (*build_request(self._experiment, self._options).allow, UNEXERCISED)
         options = {**self._options, "base": base, "head": head, "require_exercised": False}
+        options["allow"] = tuple(dict.fromkeys(allow))
         return check(self._experiment, **{**options, "cause_seconds": cause_seconds})
 
     def check(self, base: str, head: str, cause_seconds: float = 0) -> CheckResult:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 import time
 import uuid
 from collections.abc import Mapping
@@ -9,12 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlharness_core.checking.check import run_check
+from rlharness_core.checking.check import run_checks
 from rlharness_core.checking.explain.text import check_json
-from rlharness_core.checking.model.options import build_request
+from rlharness_core.checking.model.options import build_request, each_request
+from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.checking.model.result import CheckResult, CheckWarning
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.verdicts import gravity
 from rlharness_core.sources.project import state_dir
 from rlharness_reports.check_report import check_page
 from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
@@ -33,25 +36,56 @@ def check(
 
     Give an `experiment` (a file, a preset or a named check) or a `command`. `report` is a path
     for a copy of the report, as `.html`, `.md` or `.csv`. A side that fails gives the verdict
-    `error`; only bad options raise, as `UsageError`.
+    `error`; only bad options raise, as `UsageError`. With `each`, this is the gravest result, and
+    its `checks` has them all.
     """
     request = build_request(experiment, options)
+    results = check_together({"": request}, report)
+    if not request.each:
+        return results[0]
+    return replace(max(results, key=lambda r: gravity(r.verdict, r.passed)), checks=results)
+
+
+def check_together(
+    requests: Mapping[str, CheckRequest], report: str | Path | None
+) -> tuple[CheckResult, ...]:
+    """One result for each request and each of its values. Several add their names to `report`."""
     if report is not None:
         format_of(Path(report))
+    expanded = {
+        f"{name} {values}".strip(): each
+        for name, request in requests.items()
+        for values, each in each_request(request).items()
+    }
+    folder, lock = next(iter(requests.values())).folder, threading.Lock()
     store: list[Store | OSError] = []
 
     def open_once() -> "Store | None":
-        if not store:
-            from rlharness_core.tracking.store import open_store
+        with lock:
+            if not store:
+                from rlharness_core.tracking.store import open_store
 
-            try:
-                store.append(open_store(request.folder))
-            except OSError as error:
-                store.append(error)
+                try:
+                    store.append(open_store(folder))
+                except OSError as error:
+                    store.append(error)
         return None if isinstance(store[0], OSError) else store[0]
 
-    result = run_check(request, open_once, meanwhile=open_once)
+    results = run_checks(expanded, open_once, meanwhile=open_once)
     open_once()
+    kept = []
+    for label, result in zip(expanded, results, strict=True):
+        named = replace(result, name=label or result.name)
+        path = report
+        if report is not None and len(results) > 1:
+            path = Path(report).with_stem(f"{Path(report).stem}-{file_stem(named.name)}")
+        kept.append(_kept(named, expanded[label].folder, path, store[0]))
+    return tuple(kept)
+
+
+def _kept(
+    result: CheckResult, folder: Path, report: str | Path | None, store: "Store | OSError"
+) -> CheckResult:
     with contextlib.ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_folder())
@@ -64,11 +98,11 @@ def check(
             name = (
                 f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
             )
-            (kept,) = copy_stored(pages, state_dir(request.folder) / "reports" / f"{name}.html")
+            (kept,) = copy_stored(pages, state_dir(folder) / "reports" / f"{name}.html")
         except (OSError, UsageError) as error:  # A full disk costs the report, never the verdict.
             warning = CheckWarning("not_recorded", f"this check's report was not written: {error}")
             return replace(result, warnings=(*result.warnings, warning))
-        return _recorded(replace(result, report=kept), store[0], files)
+        return _recorded(replace(result, report=kept), store, files)
 
 
 def _recorded(

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from rlharness._api.check import check
+from rlharness._api.check import check_together
 from rlharness_core.checking.model.options import build_request, named_checks
 from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.progress import note
-from rlharness_reports.writing import file_stem
 
 
 def check_all(*, report: str | Path | None = None, **options: Any) -> tuple[CheckResult, ...]:
@@ -22,16 +20,10 @@ def check_all(*, report: str | Path | None = None, **options: Any) -> tuple[Chec
             "nothing to check; give an experiment, a command after `--`, "
             "or name checks under [tool.rlharness.checks] in pyproject.toml"
         )
+    requests = {}
     for name in names:
         try:
-            build_request(name, options)
+            requests[name] = build_request(name, options)
         except UsageError as error:
             raise UsageError(f"check {name!r}: {error}") from None
-    results = []
-    for name in names:
-        note(f"check {name}")
-        path = report
-        if report is not None and len(names) > 1:
-            path = Path(report).with_stem(f"{Path(report).stem}-{file_stem(name)}")
-        results.append(check(name, report=path, **options))
-    return tuple(results)
+    return check_together(requests, report)

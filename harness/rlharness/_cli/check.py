@@ -10,13 +10,7 @@ from rlharness._cli.shared import Outcome
 from rlharness_core.checking.model.request import DEFAULTS, FLAGS, LISTS, TABLES, TYPES
 from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.progress import note
-from rlharness_core.records.verdicts import (
-    EXIT_ERROR,
-    EXIT_FAILED,
-    EXIT_INCONCLUSIVE,
-    PASSING,
-    exit_code,
-)
+from rlharness_core.records.verdicts import PASSING, exit_code, gravity
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -58,7 +52,7 @@ def check_options(arguments: Namespace) -> dict[str, Any]:
     for key in TABLES:
         assignments = options[key] or []
         options[key] = parse_settings(assignments)
-        if arguments.command:  # A command gets its values as they were typed.
+        if arguments.command or key == "each":  # A command gets its values as they were typed.
             options[key] = dict(assignment.split("=", 1) for assignment in assignments)
     return {key: value for key, value in options.items() if value not in (None, [], {})}
 
@@ -78,16 +72,12 @@ def execute(arguments: Namespace) -> Outcome:
     options = check_options(arguments)
     if arguments.experiment is not None or arguments.command:
         result = rlharness.check(arguments.experiment, report=arguments.report, **options)
-        annotate([result])
+        annotate(result.checks or [result])
         code = exit_code(result.verdict, result.passed)
         return Outcome(check_text(result), check_json(result), code)
     results = rlharness.check_all(report=arguments.report, **options)
     annotate(results)
-    gravity = (0, EXIT_INCONCLUSIVE, EXIT_FAILED, EXIT_ERROR)
-    worst = max(
-        results,
-        key=lambda r: (gravity.index(exit_code(r.verdict, r.passed)), r.verdict != "identical"),
-    )
+    worst = max(results, key=lambda result: gravity(result.verdict, result.passed))
     passed = sum(result.passed for result in results)
     blocks = [f"{result.name}: {check_text(result)}" for result in results]
     text = "\n\n".join([*blocks, f"{passed} of {len(results)} checks passed"])

@@ -5,11 +5,12 @@ import contextlib
 import functools
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from rlharness_core.changes.code_edits import CodeChange
 from rlharness_core.changes.edits import Edit, Witnesses
+from rlharness_core.changes.harmless import essence
 from rlharness_core.changes.text_edits import text_edits, undone_texts, whole_file_edit
 from rlharness_core.probe.wire.marks import Mark
 from rlharness_core.records.text import listed
@@ -88,6 +89,27 @@ class Changes:
             and all(_syntax(base[path]) == _syntax(head[path]) for path in base)
         )
 
+    def files_in_doubt(self, scripts: Collection[str]) -> frozenset[str]:
+        """The changed files that syntax does not show to be harmless."""
+        base, head = self._sources
+        harmless = {
+            path
+            for path in base.keys() & head.keys()
+            if _essence(base[path], path in scripts) == _essence(head[path], path in scripts)
+        }
+        return self.paths - harmless
+
+    def files_with_numbers(self, least: int) -> frozenset[str]:
+        """Those with an edited number, or with a whole one of that size that only one side has."""
+        files = {edit.file for edit in self.number_edits}
+        for path in self._sources[0].keys() | self._sources[1].keys():
+            old, new = (
+                sorted(n for n in whole_numbers(side.get(path, b"")) if n >= least)
+                for side in self._sources
+            )
+            files |= {path} if old != new else set()
+        return frozenset(files)
+
     def undo(self, edits: Sequence[Edit], folder: Path) -> None:
         """Make a checkout of the head with these edits undone."""
         copy_tree(self._trees[1], folder)
@@ -112,6 +134,17 @@ class Changes:
                 if 1 < len(words) <= 4 and all(isinstance(word, str) for word in words):
                     found.add(tuple(map(str, words)))
         return [list(words) for words in sorted(found)]
+
+
+def whole_numbers(source: bytes) -> list[int]:
+    """Those that are written in some Python, also as 1e6, in their order."""
+    nodes = (n for n in ast.walk(_tree(source) or ast.Pass()) if isinstance(n, ast.Constant))
+    values = [node.value for node in sorted(nodes, key=lambda n: (n.lineno, n.col_offset))]
+    return [int(v) for v in values if type(v) is int or (type(v) is float and v.is_integer())]
+
+
+def _essence(source: bytes, is_script: bool) -> str | None:
+    return essence(tree, is_script=is_script) if (tree := _tree(source)) else None
 
 
 def _same_kind(old: str | None, new: str | None) -> list[tuple[str | None, str | None]]:

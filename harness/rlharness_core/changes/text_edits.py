@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rlharness_core.changes.diff import differing_spans
 from rlharness_core.changes.edits import Cause, Edit, Marks, TextPatch
+from rlharness_core.changes.files import is_compiled
 
-_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs")
 _LARGEST_TEXT_BYTES = 1 << 21
 _NUMBER = re.compile(rb"(?<![\w.])-?[\d.]+(?:[eE][-+]?\d+)?(?![\w.])")
 
@@ -48,9 +48,7 @@ def text_edits(file: str, old: bytes | None, new: bytes | None) -> Iterator[Edit
 
 def _marks(file: str, lines: Sequence[int]) -> Marks:
     """Nothing is rebuilt, so no line of a compiled source can run."""
-    return Marks(
-        lines=dict.fromkeys(lines if file.endswith(_COMPILED_SUFFIXES) else (), frozenset())
-    )
+    return Marks(lines=dict.fromkeys(lines if is_compiled(file) else (), frozenset()))
 
 
 def _lines(content: bytes) -> list[bytes]:

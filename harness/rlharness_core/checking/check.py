@@ -1,8 +1,9 @@
 """A whole check: check out both sides, judge each seed, and test learning if need be."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from rlharness_core.checking.decide.verdict import Finding, judge
 from rlharness_core.checking.explain import diagnostics, scope
 from rlharness_core.checking.explain.causes import explain
 from rlharness_core.checking.explain.coverage import Coverage, ran_before
+from rlharness_core.checking.explain.narrowing import narrowed
 from rlharness_core.checking.gather.cache import TraceCache
 from rlharness_core.checking.gather.gatherer import Gatherer
 from rlharness_core.checking.gather.planning import (
@@ -28,11 +30,13 @@ from rlharness_core.checking.gather.setup import CheckSetup
 from rlharness_core.checking.gather.sides import Side, prepare_sides
 from rlharness_core.checking.gather.trace_reader import used_packages
 from rlharness_core.checking.model.evidence import Question, SideError
-from rlharness_core.checking.model.options import command_line
+from rlharness_core.checking.model.options import command_line, varied_request
 from rlharness_core.checking.model.orders import Conditions
 from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.checking.model.result import CheckResult, CheckWarning, Explanation, SideInfo
 from rlharness_core.checking.model.trace import Trace
+from rlharness_core.checking.model.variations import Course
+from rlharness_core.checking.requirements import conclude
 from rlharness_core.execution.bootstrap import own_command
 from rlharness_core.execution.command import fill, find_interpreter, with_interpreter
 from rlharness_core.execution.containment import containment
@@ -40,10 +44,12 @@ from rlharness_core.execution.warm_start import warm_up
 from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.experiments.loading import load_experiment
+from rlharness_core.probe.wire.machine import describe_gpus
 from rlharness_core.records.errors import UsageError
-from rlharness_core.records.secrets import find_secrets, masked
+from rlharness_core.records.progress import labelled
+from rlharness_core.records.secrets import Secrets, find_secrets, masked
 from rlharness_core.records.text import count, listed
-from rlharness_core.records.verdicts import PASSING
+from rlharness_core.running.capacity import local_capacity
 from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.git import repository_root
 from rlharness_core.sources.privacy import private_texts
@@ -55,6 +61,10 @@ if TYPE_CHECKING:
 _NOT_INPUTS = {".py", ".pyi", ".md", ".rst", ".txt", ".png", ".jpg", ".svg", ".lock", ".ipynb", ""}
 
 
+class SameSidesError(SideError):
+    pass
+
+
 @dataclass(frozen=True)
 class _Judged:
     """One environment and seed."""
@@ -63,20 +73,50 @@ class _Judged:
     pair: Pair
     """The runs that the finding is about."""
     traced: Sequence[Pair]
-    """All pairs of first runs, also those of a variation."""
+    """The pairs of first runs that were judged, also those of a variation."""
     plans: Plans
     explanation: Explanation
 
 
-def run_check(
-    request: CheckRequest,
+def run_checks(
+    requests: Mapping[str, CheckRequest],
     store: Callable[[], "Store | None"],
     meanwhile: Callable[[], object] = lambda: None,
-) -> CheckResult:
-    """`store` is called only if seeds have to be trained.
+) -> list[CheckResult]:
+    """The results of checks that count together. Each request has a label for its progress.
 
-    `meanwhile` is called while another process imports torch for the runs.
+    `store` is called only if seeds have to be trained, and `meanwhile` while another process
+    imports torch for the runs.
     """
+
+    def run(label: str) -> tuple[CheckResult, Secrets]:
+        with labelled(label if len(requests) > 1 else ""):
+            return _run(requests[label], store, meanwhile)
+
+    if (at_once := _checks_at_once(list(requests.values()))) > 1:
+        with ThreadPool(at_once) as pool:  # Unlike an executor's, its threads let Ctrl-C through.
+            found = pool.map(run, requests, chunksize=1)
+    else:
+        found = list(map(run, requests))
+    results = conclude([(r, each[0]) for r, each in zip(requests.values(), found, strict=True)])
+    return [masked(result, each[1]) for result, each in zip(results, found, strict=True)]
+
+
+def run_check(request: CheckRequest, store: Callable[[], "Store | None"]) -> CheckResult:
+    return run_checks({"": request}, store)[0]
+
+
+def _checks_at_once(requests: Sequence[CheckRequest]) -> int:
+    """A check has two runs at a time, and often one. Seeds and a GPU take all that there is."""
+    if len(requests) == 1 or describe_gpus() or any(r.require == "no-worse" for r in requests):
+        return 1
+    jobs = [max(request.jobs // 2, 1) for request in requests if request.jobs]
+    return min(len(requests), *jobs or [local_capacity().slots // 2 + 1])
+
+
+def _run(
+    request: CheckRequest, store: Callable[[], "Store | None"], meanwhile: Callable[[], object]
+) -> tuple[CheckResult, Secrets]:
     repository = repository_root(request.folder)
     if repository is None:
         raise UsageError(f"{request.folder} is in no git repository; a check compares revisions")
@@ -113,16 +153,29 @@ def run_check(
         texts = private_texts(repository, head.version.untracked_data)
         secrets = find_secrets(given, request.settings, texts=texts)
         setup = CheckSetup(request, repository, workspace, base, head, changes, secrets)
-        if (question := question_for(setup)).hash_seed is not None:
+        if (question := question_for(setup)).variations and not question.is_harmless(Course()):
             warm_up(argv, python, question.hash_seed)
         try:
+            _refuse_the_same_sides(setup, changes.paths)
             result, finding = _compare_computation(setup, question, result)
         except SideError as error:
             said = replace(result, summary=str(error), advice=error.advice, output=error.output)
-            return masked(said, secrets)
+            same = isinstance(error, SameSidesError)
+            warnings = (CheckWarning("no_change", str(error)),) if same else ()
+            return replace(said, warnings=warnings), secrets
         if request.require == "no-worse" and not finding.passes and finding.seeds_may_settle:
             result = _compare_learning(setup, store(), result)
-    return masked(_with_requirement(request, result), secrets)
+    return result, secrets
+
+
+def _refuse_the_same_sides(setup: CheckSetup, changed: Collection[str]) -> None:
+    """A change that was committed before the check would pass against itself."""
+    is_alike = setup.same_command and setup.base.python == setup.head.python
+    if setup.request.base is None and is_alike and not changed:
+        raise SameSidesError(
+            "there is no change to check: the head is the same as HEAD, the default base",
+            "Name the base: `--base HEAD~1` for the last commit, or `--base main` for a branch.",
+        )
 
 
 def _load_experiment(request: CheckRequest) -> Experiment | None:
@@ -145,22 +198,28 @@ def _judge_seed(
 ) -> _Judged:
     """Decide, gather what the decision lacks, and decide again. Then look for the cause."""
     request, gatherer = setup.request, Gatherer(Runs(setup, cache))
-    conditions = Conditions(seed, request.optimizer_steps * (SLACK if setup.total_env_steps else 1))
+    conditions = Conditions(seed, request.budget * (SLACK if setup.total_env_steps else 1))
     ledger = gatherer.until_decided(partial(decide, conditions=conditions, question=question))
-    pair = gatherer.pair(ledger.runs.conditions if ledger.runs else conditions)
-    traced = list(gatherer.pairs)
+    plain = gatherer.pair(conditions)
     if not ledger.open_rows:
-        _refuse_if_nothing_was_compared(setup, pair)
+        _refuse_if_nothing_was_compared(setup, plain)
+        unread = {*setup.head.version.untracked_data} - ledger.course.used
+        _refuse_the_same_sides(setup, setup.changes.paths - unread)
         ledger = replace(
-            ledger, notes=(*ledger.notes, *diagnostics.slower_head(gatherer.runs, pair))
+            ledger, notes=(*ledger.notes, *diagnostics.slower_head(gatherer.runs, plain))
         )
     finding, explanation = judge(ledger), Explanation()
     if finding.verdict != "inconclusive":
         gatherer.runs.keep_in_cache()
     is_intended = request.require == "no-worse" and finding.seeds_may_settle
     if finding.verdict == "changed" and request.cause_seconds and not is_intended:
+        finding = narrowed(gatherer, conditions, question, finding)
         explanation = explain(gatherer, conditions, question, finding)
-    return _Judged(finding, pair, traced, plans, explanation)
+    own, *others = (
+        gatherer.pair(each.runs.conditions) if each.runs else plain
+        for each in (finding.ledger, *finding.ledger.others)
+    )
+    return _Judged(finding, own, [plain, own, *others], plans, explanation)
 
 
 def _refuse_if_nothing_was_compared(setup: CheckSetup, pair: Pair) -> None:
@@ -186,11 +245,14 @@ def _judge_all(setup: CheckSetup, seeds: Sequence[int], question: Question) -> I
         plans = plan_sides(in_env) if in_env.head.experiment else {}
         planned = shrunk_by_plan(in_env, plans) if plans else in_env
         for seed in seeds:
-            asked = question if seed == max(seeds) else replace(question, hash_seed=None)
-            yield (judged := _judge_seed(planned, seed, asked, plans, cache))
-            unshrunk = plans and not planned.total_env_steps and judged.pair.base.cut_short
-            if unshrunk and (shrunk := shrunk_by_trace(planned, plans, judged.pair.base)):
-                yield _judge_seed(shrunk, seed, replace(question, hash_seed=None), plans, cache)
+            plain = replace(question, variations=0, max_seconds=None)
+            asked = question if seed == max(seeds) else plain
+            may_shrink = plans and not planned.total_env_steps
+            first = replace(asked, max_seconds=None) if may_shrink else asked
+            yield (judged := _judge_seed(planned, seed, first, plans, cache))
+            if may_shrink and judged.pair.base.cut_short:
+                shrunk = shrunk_by_trace(planned, plans, judged.pair.base) or planned
+                yield _judge_seed(shrunk, seed, replace(asked, variations=0), plans, cache)
 
 
 def _compare_computation(
@@ -211,13 +273,18 @@ def _compare_computation(
         lines = ran_before(edits, worst.pair.base, worst.pair.head, finding.row.time_ns)
         divergence = replace(divergence, changed_lines=lines)
     seen = replace(diagnostics.observed(heads), cut_short=last.head.cut_short)
+    all_heads = [pair.head for each in judged for pair in each.traced]
+    ever = diagnostics.observed(all_heads)
+    ever = replace(ever, cut_short=all(head.cut_short for head in all_heads))
+    has_other_settings = not setup.same_command or last.base.python != last.head.python
+    varied = varied_request(setup.request, finding.ledger.variation, setup.head.command)
     warnings = [
         *_same_sides(setup, last),
         *(CheckWarning("missing_files", missing.message) for missing in setup.head.missing),
         *(note for ledger in ledgers for note in ledger.notes),
         *scope.left_out(ledgers),
         *(warning for head in heads for warning in diagnostics.faults(head)),
-        *(scope.blind_spots(ledgers, seen) if passes else ()),
+        *(scope.blind_spots(ledgers, ever) if passes else ()),
         *(_untested_changes(setup.changes, coverage, last.head) if passes else ()),
     ]
     by_code = {warning.code: warning for warning in reversed(warnings)}
@@ -235,6 +302,10 @@ def _compare_computation(
         replay=finding.ledger.replay,
         unexercised=coverage.unexercised(),
         never_took_effect=coverage.never_took_effect(),
+        idle_change=() if has_other_settings else coverage.idle_change(),
+        stale_sources=() if has_other_settings else coverage.stale_sources(setup.repository),
+        variation=finding.ledger.variation,
+        variation_command=command_line(varied) if varied else "",
         warnings=tuple(warnings),
         observed=seen,
         output=finding.ledger.output,
@@ -290,18 +361,3 @@ def _compare_learning(setup: CheckSetup, store: "Store | None", result: CheckRes
         comparison=comparison,
         seeds=tuple(sorted(seeds)) or result.seeds,
     )
-
-
-def _with_requirement(request: CheckRequest, result: CheckResult) -> CheckResult:
-    passed, advice = result.verdict in PASSING[request.require], result.advice
-    if result.verdict == "changed" and not advice and request.require != "no-worse":
-        again = command_line(replace(request, require="no-worse", seeds=None))
-        advice = f"Intended? Test its effect on learning: `{again}`"
-    elif result.verdict == "rounding" and not passed:
-        advice = "That fails `--require identical`. The default, `rounding`, would pass."
-    elif passed and request.require_exercised and result.unexercised:
-        passed = False
-        advice = (
-            "Changed lines never ran, which fails `--require-exercised`: train so that they do."
-        )
-    return replace(result, passed=passed, advice=advice)

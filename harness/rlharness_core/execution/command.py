@@ -13,6 +13,7 @@ OWN_PLACEHOLDERS = frozenset({"seed", "out", "port"})
 """The placeholders that rlharness fills for each run. All others take their value from `--set`."""
 
 _PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
+_LAUNCHERS = ("torchrun", "torch.distributed.run", "accelerate", "accelerate.commands.launch")
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -46,6 +47,15 @@ def find_interpreter(python: str | Path) -> str:
 def is_python(program: str) -> bool:
     """Whether a command's first word names a Python interpreter."""
     return bool(_PYTHON.fullmatch(Path(program).name))
+
+
+def script_position(argv: Sequence[str]) -> int | None:
+    """Where a command names the script that Python or a launcher runs."""
+    starts_python = bool(argv) and (is_python(argv[0]) or Path(argv[0]).name in _LAUNCHERS)
+    scripts = (at for at, word in enumerate(argv) if word.endswith(".py") and "=" not in word)
+    at = next(scripts, None) if starts_python else None
+    is_an_argument = "-m" in argv[:at] and not any(name in argv[:at] for name in _LAUNCHERS)
+    return None if is_an_argument else at
 
 
 def with_interpreter(argv: Sequence[str], python: str | None) -> list[str]:

@@ -11,6 +11,7 @@ import rlharness_core.probe
 from rlharness_core.probe.wire.options import OPTIONS_VARIABLE, ProbeOptions
 
 BOOT_FOLDER = str(Path(rlharness_core.probe.__file__).parent / "boot")
+SCRIPT_RUNNER = f"{BOOT_FOLDER}/_rlharness_script.py"
 START_UP_FILE = "rlharness-probe.pth"
 
 

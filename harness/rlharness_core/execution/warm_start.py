@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -99,11 +100,12 @@ class _ForkServer(contextlib.ExitStack):
 
     def loaded(self) -> dict[str, Any]:
         """Its files with their stamps, and its packages. Empty if it failed. This waits for it."""
-        if self._loaded is None:
-            self._loaded = {}
-            with contextlib.suppress(OSError, ValueError), self.send(None) as connection:
-                self._loaded = json.loads(connection.makefile().readline())
-        return self._loaded
+        with _lock:
+            if self._loaded is None:
+                self._loaded = {}
+                with contextlib.suppress(OSError, ValueError), self.send(None) as connection:
+                    self._loaded = json.loads(connection.makefile().readline())
+            return self._loaded
 
     @property
     def has_ended(self) -> bool:
@@ -120,6 +122,8 @@ class _ForkServer(contextlib.ExitStack):
 
 
 _servers: dict[str, _ForkServer] = {}
+_lock = threading.RLock()
+"""Checks that run side by side share the servers."""
 
 
 @atexit.register
@@ -130,9 +134,10 @@ def _close_servers() -> None:
 
 def warm_up(argv: Sequence[str], chosen: str | None, hash_seed: int = 0) -> None:
     """Call before a series of runs. If they can be forked, torch is imported in the meantime."""
-    for key in [key for key, server in _servers.items() if server.is_outdated]:
-        _servers.pop(key).close()
-    _server_for(argv, chosen, str(hash_seed))
+    with _lock:
+        for key in [key for key, server in _servers.items() if server.is_outdated]:
+            _servers.pop(key).close()
+        _server_for(argv, chosen, str(hash_seed))
 
 
 def _server_for(argv: Sequence[str], chosen: str | None, hash_seed: str) -> _ForkServer | None:
@@ -170,11 +175,9 @@ def forked(
 
     `printed` names the file beside the trace that gets its standard output.
     """
-    server, tree, cwd = (
-        _server_for(argv, chosen, env["PYTHONHASHSEED"]),
-        code.tree,
-        code.tree / code.folder,
-    )
+    with _lock:
+        server = _server_for(argv, chosen, env["PYTHONHASHSEED"])
+    tree, cwd = code.tree, code.tree / code.folder
     if server is None:
         return None
     if not (loaded := server.loaded()) or not (argv[1] == "-m" or (cwd / argv[1]).is_file()):

@@ -3,17 +3,30 @@
 import contextlib
 import sys
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Self
 
 from tqdm import tqdm
 
 PLAIN_LINE_EVERY_SECONDS = 10.0
+_label = ContextVar("label", default="")
 
 
 def note(message: str) -> None:
     """Print one line for the person who is waiting, above any bar."""
     with contextlib.suppress(OSError):  # A terminal that has closed must not cost any work.
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(_label.get() + message, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Begin this thread's notes with a label, for work that goes on beside other work."""
+    token = _label.set(label and f"[{label}] ")
+    try:
+        yield
+    finally:
+        _label.reset(token)
 
 
 class Progress:

@@ -19,6 +19,12 @@ PASSING: dict[Requirement, tuple[Verdict, ...]] = {
 }
 
 
+def gravity(verdict: Verdict, passed: bool) -> tuple[int, bool]:
+    """Orders results from the best to the worst."""
+    codes = (EXIT_PASSED, EXIT_INCONCLUSIVE, EXIT_FAILED, EXIT_ERROR)
+    return codes.index(exit_code(verdict, passed)), verdict != "identical"
+
+
 def exit_code(verdict: Verdict, passed: bool) -> int:
     """The process exit code for a verdict."""
     if verdict == "error":

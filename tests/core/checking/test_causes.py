@@ -73,7 +73,8 @@ def test_a_bug_beside_rounding_is_named_and_only_the_base_is_cached(project, mon
         "  cause (confirmed by undoing it): train.py:16\n"
         "    - targets = inputs.sum(1) + 1\n"
         "    + targets = inputs.sum(1) - 1\n"
-        "  with that line undone, the rest of the change is the same but for rounding\n"
+        "  with that line undone, the rest of the change is the same but for rounding "
+        "in that run\n"
     ) in check_text(result)
     (cause,) = check_json(result)["causes"]
     assert cause.items() >= {"file": "train.py", "lines": [16], "confirmed": True}.items()

@@ -15,7 +15,6 @@ from rlharness_core.checking.model.evidence import (
 )
 from rlharness_core.checking.model.ledger import TRAINING, Draws, Gap, Ledger, Need, Row, Status
 from rlharness_core.checking.model.orders import (
-    Alone,
     Conditions,
     Control,
     Digests,
@@ -28,14 +27,13 @@ from rlharness_core.checking.model.orders import (
 )
 from rlharness_core.checking.model.result import Divergence, Replay
 
-PLAIN, NEXT, VARIED = Conditions(0, 100), Conditions(1, 100), Conditions(1, 100, hash_seed=3)
+PLAIN = Conditions(0, 100)
 AT = Divergence("gradient", 1, "it differs", "optimizer step 1", 0)
 WEIGHT = Row("training", TRAINING, "weight")
 BUG = replace(WEIGHT, status=Status.DIFFERENT, divergence=AT, updates=0, seeds_may_settle=True)
 LAST_BIT = replace(BUG, status=Status.UNREAD, needs=Need.REPLAY)
 WITHIN_TOLERANCE = Ledger(replay=Replay(1e-4, 1e-7))
 ROUNDS = {Digests(PLAIN): [LAST_BIT], Lockstep(PLAIN): WITHIN_TOLERANCE}
-WITH_VARIATION = {"takes_seed": True, "hash_seed": 3}
 
 
 def metric(name, old=1.0, new=9.0, **more):
@@ -172,28 +170,6 @@ def test_what_a_side_lacks_at_the_budget_it_must_have_at_twice_that(reached, exp
     answers = {Outputs(Digests(PLAIN)): [behind]}
     answers[Outputs(Digests(Conditions(0, 200)))] = [replace(behind, size=reached)]
     assert verdict(answers) == expected
-
-
-@pytest.mark.parametrize(
-    ("differing", "start", "code"),
-    [
-        ([VARIED], "with PYTHONHASHSEED=3", "head_not_repeatable"),
-        ([VARIED, NEXT], "with the next seed", "seed_ignored"),
-    ],
-)
-def test_a_difference_under_the_variation_names_what_shows_it(differing, start, code):
-    finding, _ = decided({Digests(each): [BUG] for each in differing}, **WITH_VARIATION)
-    assert (finding.verdict, finding.ledger.notes[-1].code) == ("changed", code)
-    assert finding.summary.startswith(start)
-    assert not finding.seeds_may_settle
-
-
-def test_a_variation_that_the_base_cannot_run_is_dropped_and_named():
-    crash = {Digests(VARIED): SideError("it crashed")}
-    with pytest.raises(SideError, match="with seed 1 and PYTHONHASHSEED=3, it crashed"):
-        decided(crash, **WITH_VARIATION)
-    finding, _ = decided(crash | {Alone("base", VARIED): SideError("too")}, **WITH_VARIATION)
-    assert (finding.verdict, finding.ledger.notes[0].code) == ("identical", "one_seed")
 
 
 def test_the_head_must_go_on_from_the_files_that_the_base_wrote(tmp_path):

@@ -92,9 +92,7 @@ seeds = "3"
     assert (answer["verdict"], answer["passed"]) == ("changed", False)
     assert answer["first_divergence"].items() >= {"signal": "action", "index": 1, "seed": 3}.items()
     discrete, continuous = answer["checks"]
-    assert discrete["unexercised"] == [
-        {"file": "toy/learning.py", "lines": [project.line("Normal")]}
-    ]
+    assert (discrete["verdict"], discrete["unexercised"]) == ("identical", [])
     assert "changed" in (tmp_path / "pr-continuous.md").read_text().lower()
     store = open_store()
     files = store.read_files(store.find_record(continuous["run_id"]))

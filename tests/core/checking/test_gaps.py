@@ -114,7 +114,7 @@ def test_jitter_says_whether_it_moved_anything():
 
 @pytest.mark.parametrize("call", ["np.random.seed(seed)", "env.reset(seed=seed)"])
 def test_a_seed_that_is_replaced_by_the_default_one(script, call):
-    result = script().edit(call, call.replace("seed)", "0)")).check(allow=["draws"])
+    result = script().edit(call, call.replace("seed)", "0)")).check(allow=["draws"], variations=1)
     assert (*outcome(result), result.first_divergence.seed) == ("changed", "training", 1)
 
 
@@ -129,7 +129,8 @@ def test_an_order_that_depends_on_the_hash_seed(script):
         text = setup.replace("FIRST", first).replace(
             "sorted(names, key=list(set(names)).index) and list(names)", names
         )
-        result = script(setup=text).edit(names, "list(set(names))").check()
+        result = script(setup=text).edit(names, "list(set(names))")
+        result = result.check(variations=1, cause_seconds=600)
         assert outcome(result) == ("changed", "training")
         if "PYTHONHASHSEED" in result.summary:
             assert "head_not_repeatable" in codes(result)
@@ -155,4 +156,4 @@ def test_a_long_line_of_data_in_the_change_does_not_stall_the_check(script):
     project = script(files={"page.html": "small\n", "table.py": "small = 1\n"})
     project.edit("small", "a" * 900_000, "page.html")
     project.edit("1", repr("a" * 450_000 + " b:" * 150_000), "table.py")
-    assert project.check().verdict == "identical"
+    assert project.check(allow="unexercised").verdict == "identical"

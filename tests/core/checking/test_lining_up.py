@@ -53,7 +53,7 @@ def test_a_shuffle_may_move_to_another_generator(script, shuffle):
 def test_only_the_same_noise_from_a_sound_generator_is_allowed(script, noise, verdict, warning):
     project = script(setup="own = torch.Generator().manual_seed(7)")
     project.edit(NOISE, f"{NOISE} + 0.1 * torch.randn(6, 4)").commit()
-    result = project.edit("0.1 * torch.randn(6, 4)", noise).check(allow=["draws"])
+    result = project.edit("0.1 * torch.randn(6, 4)", noise).check(allow=["draws"], variations=1)
     assert outcome(result) == verdict
     assert warning is None or warning in codes(result)
 

@@ -17,6 +17,7 @@ REORDER = (
     "self.actor = actor\n        self.critic = critic",
     "self.critic = critic\n        self.actor = actor",
 )
+ENTROPY = "int.from_bytes(__import__('os').urandom(3))"
 EVALUATION = """
         if update == 2:
             with torch.random.fork_rng():
@@ -123,7 +124,7 @@ def test_a_removed_branch_is_unexercised_until_episodes_are_shortened(toy):
     removed = '        elif end == "truncated":\n            following = value\n'
     toy.edit(removed, "", "toy/returns.py")
     result = toy.check(require_exercised=True)
-    assert (result.verdict, result.passed) == ("identical", False)
+    assert (result.verdict, result.passed) == ("inconclusive", False)
     assert result.unexercised == result.never_took_effect == (FileLines("toy/returns.py", (7,)),)
     result = toy.check(max_episode_steps=5)
     assert place(result) == ("changed", "gradient", 1)
@@ -132,7 +133,8 @@ def test_a_removed_branch_is_unexercised_until_episodes_are_shortened(toy):
 
 
 def test_a_base_that_does_not_repeat_is_diagnosed_and_the_change_not_blamed(toy):
-    toy.edit("np.random.seed(seed)", "pass").commit().edit("advantages", "errors")
+    toy.edit("np.random.seed(seed)", f"np.random.seed({ENTROPY})").commit()
+    toy.edit("advantages", "errors")
     result = toy.check()
     assert place(result) == ("inconclusive", "gradient", 1)
     (warning,) = result.warnings
@@ -146,10 +148,10 @@ def test_a_head_that_does_not_repeat_is_changed(toy):
     assert "the head does not repeat itself" in result.summary
 
 
-def test_an_unseeded_evaluation_on_both_sides_is_left_out(toy):
+def test_an_evaluation_that_repeats_on_neither_side_is_left_out(toy):
     always = EVALUATION.replace("update == 2", "True").replace("gym.make(env_id)", "kept")
     toy.edit("\n    return agent", always).edit(
-        "    target =", "    kept = gym.make(env_id)\n    target ="
+        "    target =", f"    kept = gym.make(env_id)\n    kept.reset(seed={ENTROPY})\n    target ="
     )
     toy.commit()
     result = toy.edit("advantages", "errors").check()

@@ -137,10 +137,11 @@ class Repository:
         return next(number for number, line in enumerate(lines, 1) if text in line)
 
     def check(self, env="CartPole-v1", updates=6, experiment=None, **options):
-        """The check without its record, its report and, unless asked, the search for causes."""
+        """The check without its record and report. Causes and variations have to be asked for."""
         if experiment is None:
             options.setdefault("command", [sys.executable, "train.py", env, "{seed}", updates])
-        request = build_request(experiment, {"folder": self.folder, "cause_seconds": 0, **options})
+        usual = {"folder": self.folder, "base": "HEAD", "cause_seconds": 0, "variations": 0}
+        request = build_request(experiment, usual | options)
         return run_check(request, lambda: None)
 
 

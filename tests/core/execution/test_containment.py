@@ -169,7 +169,9 @@ def test_check_and_reproduce_leave_everything_as_it_was(tmp_path, monkeypatch, m
     world.restore()
     before = world.state()
 
-    checked = answer("check", "--with-ignored", "data", "--", sys.executable, "train.py")
+    checked = answer(
+        "check", "--base=HEAD", "--with-ignored=data", "--", sys.executable, "train.py"
+    )
     reproduced = answer("reproduce", recorded["run_id"])
 
     assert world.state() == before

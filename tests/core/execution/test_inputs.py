@@ -73,7 +73,8 @@ def test_what_was_not_supervised_is_never_reused(execute, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["TERMINAL_REWARD", "WINDOW", "LINES", "ACTIONS_REPEAT", "RUNNER_TYPE", "XDG_DATA_HOME"]
+    "name",
+    ["TERMINAL_REWARD", "WINDOW", "LINES_READ", "ACTIONS_REPEAT", "RUNNER_TYPE", "XDG_DATA_HOME"],
 )
 def test_every_variable_but_the_terminals_own_is_in_the_key(monkeypatch, name):
     before = input_key()

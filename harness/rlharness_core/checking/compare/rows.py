@@ -1,6 +1,7 @@
 """The rows of training: each tensor and environment by its digests, and the gaps in a record."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from rlharness_core.checking.model.orders import Conditions, SideName
 from rlharness_core.checking.model.result import CheckWarning
 from rlharness_core.checking.model.trace import Trace
 from rlharness_core.probe.wire.signals import Kind
-from rlharness_core.records.text import count
+from rlharness_core.records.text import count, listed
 
 _USUAL_CAUSES = {
     "initial_parameters": "torch is not seeded before the model is built: call torch.manual_seed",
@@ -37,6 +38,19 @@ class Pair:
     base: Trace
     head: Trace
     agreement: Agreement
+
+    @property
+    def took_other_spare_seeds(self) -> bool:
+        """Whether the probe had seeded other generators in each side by their first difference."""
+        base, head = self.base, self.head
+        head_ns = min(difference.time_ns(head) for difference in self.agreement.differences)
+        steps = head.optimizer_steps_before(head_ns)
+        # Only the order of steps carries over from one run to another.
+        before, after = (
+            Counter(given for at, given in t.spare_seeds if t.optimizer_steps_before(at) <= steps)
+            for t in (base, head)
+        )
+        return before != after
 
     def row(self, difference: Difference, trace: Trace | None = None) -> Row:
         """`trace` is the run of the head in which it was found, if that is another."""
@@ -75,7 +89,7 @@ class Pair:
                 rows.append(row if difference.conclusive else unread)
         return Ledger(
             (*rows, *self._extents()),
-            tuple(self._unpaired_environments()),
+            (*self._unpaired_environments(), *self._help_given()),
             coarse=(coarse_arithmetic(base), coarse_arithmetic(head)),
             longer_evaluations=agreement.longer_evaluations,
         )
@@ -100,6 +114,14 @@ class Pair:
                     f"only the {side} takes {count(steps, 'step')} in further environments; "
                     "the updates are as they were",
                 )
+
+    def _help_given(self) -> Iterator[CheckWarning]:
+        if seeded := dict.fromkeys(given.what for _, given in self.head.spare_seeds):
+            message = f"seeded alike on both sides, as the trainer does not: {listed(seeded, 8)}"
+            yield CheckWarning("seeded", message)
+        if self.conditions.orders_threads:
+            message = "the tasks of thread pools ran one after another, so a race is not seen"
+            yield CheckWarning("threads_ordered", message)
 
     def unseen(self, has_second_command: bool) -> Iterator[Row]:
         """What was not seen, so that the agreement of the rest is no pass."""
@@ -152,6 +174,9 @@ def against_itself(
 
 def _unrepeatable_cause(difference: Difference, first: Trace, second: Trace) -> str:
     """Why two runs of the same code usually differ first in this signal."""
+    if second.drawing_threads:
+        thread, place = second.drawing_threads[0]
+        return f"The thread {thread} draws random numbers at {place}, and may race with others."
     signal = "observation" if difference.signal in ("reward", "termination") else difference.signal
     cause = _USUAL_CAUSES.get(signal, "training depends on the clock, on threads or on a file")
     differing = [

@@ -112,11 +112,16 @@ def _of_an_evaluation(rows: Iterable[Row], moved: Iterable[Row]) -> list[Row]:
     return [replace(row, kind="evaluation") if row.is_open and find(row) else row for row in rows]
 
 
+def is_in_the_last_bits(gap: Gap | None) -> bool:
+    sizes = [abs(new - old) for old, new in gap.values.values()] if gap else []
+    return bool(sizes) and max(sizes) < _LAST_BITS
+
+
 def _may_be_rounding(gap: Gap, is_exact: bool) -> bool:
     """Where training is the same bit for bit, nothing can have tipped over a threshold."""
     sizes = [abs(new - old) for old, new in gap.values.values()]
     if not sizes or is_exact:
-        return bool(sizes) and max(sizes) < _LAST_BITS
+        return is_in_the_last_bits(gap)
     return max(sizes) < _SMALL_DIFFERENCE or gap.share <= _FEW_PLACES or len(sizes) == 1
 
 

@@ -29,7 +29,8 @@ def rest_sentence(result: CheckResult) -> str:
         return ""
     first, *others = (cause for cause in result.causes if cause.confirmed)
     what = "those" if others else "that line" if len(first.lines) == 1 else "that"
-    return f"with {what} undone, the rest of the change {_REST[result.verdict_without_causes]}"
+    rest = _REST[result.verdict_without_causes]
+    return f"with {what} undone, the rest of the change {rest} in that run"
 
 
 def cause_lines(result: CheckResult) -> Iterator[str]:

@@ -28,8 +28,7 @@ def explain(
 ) -> Explanation:
     """Whatever goes wrong here is only noted, since the verdict stands without a cause."""
     check.runs.deadline = time.monotonic() + check.runs.setup.request.cause_seconds
-    if finding.ledger.runs and not _is_varied(finding.ledger.runs.conditions, conditions):
-        question = replace(question, hash_seed=None)
+    conditions, question = _what_shows_it(check, conditions, question, finding)
     explanation = Explanation()
     try:
         for explanation in _explanations(Trials(check, conditions, question), finding):  # noqa: B007
@@ -44,8 +43,26 @@ def explain(
     return explanation
 
 
-def _is_varied(found_with: Conditions, asked: Conditions) -> bool:
-    return (found_with.seed, found_with.hash_seed) != (asked.seed, asked.hash_seed)
+def _what_shows_it(
+    check: Gatherer, conditions: Conditions, question: Question, finding: Finding
+) -> tuple[Conditions, Question]:
+    """The least that a trial has to run. Only a difference in training needs no plain run."""
+    ledger, row = finding.ledger, finding.row
+    conditions = replace(
+        conditions, orders_threads=check.pair(conditions).conditions.orders_threads
+    )
+    plain = replace(question, variations=0, max_seconds=None)
+    if ledger.runs and row and row.kind == "training" and row.seeds_may_settle:
+        shown = ledger.runs.conditions
+        longer = replace(conditions, budget=shown.budget, seconds=shown.seconds)
+        is_plain = not ledger.variation and not shown.seconds
+        return conditions if is_plain else longer.under(ledger.variation), plain
+    if ledger.variation:
+        budget = ledger.runs.conditions.budget if ledger.runs else conditions.budget
+        varied = replace(conditions, budget=budget).under(ledger.variation)
+        return conditions, replace(question, only=varied)
+    is_late = not ledger.runs or ledger.runs.conditions.seconds
+    return conditions, replace(question, variations=0) if is_late else plain
 
 
 def _explanations(trials: Trials, finding: Finding) -> Iterator[Explanation]:

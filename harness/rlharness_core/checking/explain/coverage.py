@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
 from rlharness_core.changes.edits import Edit, FileLines, Witnesses
+from rlharness_core.changes.files import is_beside_the_trainer, is_compiled, is_pin
 from rlharness_core.checking.model.trace import Trace
 
-_OTHER_FOLDERS = {"test", "tests", "doc", "docs", "example", "examples", "tutorials"}
-_TEST_FILES = ("test_*.py", "*_test.py", "tests.py", "conftest.py")
 _BASE, _HEAD = 0, 1
 
 
@@ -20,7 +20,7 @@ class Coverage:
 
     edits: Sequence[Edit]
     runs: Sequence[tuple[Trace, Trace]]
-    """The traced run of the base and of the head, for each seed."""
+    """The traced run of the base and of the head, for each seed and variation."""
 
     def _never(self, side: int, path: str, lines: Mapping[int, Witnesses]) -> Iterator[int]:
         for line, seen in lines.items():
@@ -30,12 +30,44 @@ class Coverage:
     def _of_the_trainer(self) -> Iterator[Edit]:
         """Without those of a test, a page of the docs or an example that no run loaded."""
         for edit in self.edits:
-            path, files = PurePosixPath(edit.file), (edit.marks.base_file, edit.file)
-            is_beside = _OTHER_FOLDERS & {*path.parent.parts} or any(map(path.match, _TEST_FILES))
-            if not is_beside or any(
-                f in run[n].ran for run in self.runs for n, f in enumerate(files)
-            ):
+            if not is_beside_the_trainer(edit.file) or self._was_loaded(edit):
                 yield edit
+
+    @cached_property
+    def _loaded(self) -> set[str]:
+        return {path for run in self.runs for trace in run for path in trace.ran | trace.read}
+
+    def _was_loaded(self, edit: Edit) -> bool:
+        ran = (trace.ran for run in self.runs for trace in run)
+        if edit.file.endswith(".py"):  # A library that reads a source file runs none of it.
+            return any(edit.file in own or edit.marks.base_file in own for own in ran)
+        return edit.file in self._loaded
+
+    def _took_part(self, edit: Edit) -> bool:
+        marks = edit.marks
+        if not edit.file.endswith(".py") or not (marks.lines or marks.defaults or marks.removals):
+            return self._was_loaded(edit) and not is_pin(edit)
+        tables = (
+            (_HEAD, edit.file, marks.lines | marks.defaults),
+            (_BASE, marks.base_file, marks.removals),
+        )
+        return any(len([*self._never(*table)]) < len(table[2]) for table in tables)
+
+    def idle_change(self) -> tuple[str, ...]:
+        """The files with edits of code or of pins, if no edit at all took part in a run."""
+        edits = list(self._of_the_trainer())
+        if any(map(self._took_part, edits)):
+            return ()
+        must_run = (e for e in edits if e.file.endswith(".py") or is_compiled(e.file) or is_pin(e))
+        return tuple(sorted({edit.file for edit in must_run}))
+
+    def stale_sources(self, repository: Path) -> tuple[str, ...]:
+        """The changed sources that no run compiled, if one loaded a library of the project."""
+        files = (repository / path for path in self._loaded if "-packages/" not in path)
+        if not any(".so" in file.suffixes and file.is_relative_to(repository) for file in files):
+            return ()
+        sources = (e for e in self._of_the_trainer() if is_compiled(e.file))
+        return tuple(sorted({edit.file for edit in sources if not self._was_loaded(edit)}))
 
     def never_ran(self) -> tuple[FileLines, ...]:
         edits = self._of_the_trainer()

@@ -8,7 +8,7 @@ from rlharness_core.records.text import count, listed
 
 FOLDED_CODES = (
     *("no_environment", "no_episode_end", "no_time_limit", "cut_short", "nothing_saved"),
-    *("varying_outputs", "unread_outputs", "one_seed"),
+    *("varying_outputs", "unread_outputs", "variation_narrowed"),
 )
 """The warnings that an ordinary pass has. Their messages make up the list of what was left out."""
 
@@ -20,7 +20,9 @@ def _rows(ledgers: Iterable[Ledger], *statuses: Status) -> list[Row]:
 def _saved_files(ledgers: Sequence[Ledger]) -> list[str]:
     """Those of which some content was compared, and not only their name."""
     rows = _rows(ledgers, Status.EQUAL, Status.ALLOWED)
-    return list(dict.fromkeys(r.source for r in rows if r.kind == "saved" and r.form != "name"))
+    files = dict.fromkeys(r.source for r in rows if r.kind == "saved" and r.form != "name")
+    others = (_saved_files([other]) for ledger in ledgers for other in ledger.others)
+    return list(files) or max(others, key=len, default=[])
 
 
 def compared(ledgers: Sequence[Ledger], seen: Observed, ranks: int) -> Iterator[str]:
@@ -39,6 +41,13 @@ def compared(ledgers: Sequence[Ledger], seen: Observed, ranks: int) -> Iterator[
         yield count(printed, "printed number")
     if files := _saved_files(ledgers):
         yield f"{count(len(files), 'saved file')} ({listed(files, 2)})"
+    others = [other for ledger in ledgers for other in ledger.others]
+    if varied := [other.variation for other in others if other.variation]:
+        alterations = count(sum(map(len, varied)), "alteration")
+        yield f"{count(len(varied), 'variation')} ({alterations})"
+    whole = [other for other in others if all(other.course.has_ended)]
+    if seen.cut_short and whole:
+        yield "the trainer's end" + " in a shortened run" * all(end.variation for end in whole)
 
 
 def blind_spots(ledgers: Sequence[Ledger], seen: Observed) -> Iterator[CheckWarning]:

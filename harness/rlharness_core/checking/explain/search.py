@@ -41,7 +41,7 @@ class Search(Generic[T]):
         if not self.sufficient:  # Several edits are needed, or some only run when undone together.
             sound = tuple(edit for edit in ranked if self._alone(edit) is not Outcome.UNKNOWN)
             self._first_to_remove([sound, tuple(ranked)])
-        self._drop_the_needless()
+        self.drop_the_needless()
         return self.sufficient
 
     def proven(self) -> list[T]:
@@ -74,7 +74,8 @@ class Search(Generic[T]):
             if len(altering) > max(known, 1) and self._first_to_remove([tuple(altering)]):
                 return
 
-    def _drop_the_needless(self) -> None:
+    def drop_the_needless(self) -> None:
+        """Shrink `sufficient`. Its later members are the first to go."""
         size = len(self.sufficient) // 2
         while size and len(self.sufficient) > 1:
             whole = self.sufficient

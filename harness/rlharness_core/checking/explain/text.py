@@ -1,7 +1,7 @@
 """A check's result for the terminal and as JSON: the answer, then where, then what to do."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from rlharness_core.changes.edits import FileLines
@@ -15,6 +15,8 @@ _OUTPUT_LINES = 25
 
 
 def check_text(result: CheckResult) -> str:
+    if result.checks:
+        return _table_text(result)
     lines = []
     if (divergence := result.first_divergence) and result.verdict != "rounding":
         if result.comparison is not None:
@@ -29,6 +31,7 @@ def check_text(result: CheckResult) -> str:
     elif divergence:
         lines.append(f"first bit that differs: {divergence.signal} at {divergence.where}")
     lines += cause_lines(result)
+    lines += [own_command_sentence(result)] if result.variation else []
     if result.replay and result.replay.explained_steps:
         steps = count(len(result.replay.explained_steps), "step")
         lines.append(
@@ -45,7 +48,7 @@ def check_text(result: CheckResult) -> str:
         lines.append(f"compared: {', '.join(result.compared)}")
     if result.not_compared:
         lines.append(f"not compared: {'; '.join(result.not_compared)}")
-    lines += [f"{what}: {_listed(found)}" for what, found in result.untested_lines.items() if found]
+    lines += _untested(result)
     shown = [warning for warning in result.warnings if warning.message not in result.not_compared]
     lines += [f"warning [{warning.code}]: {warning.message}" for warning in shown]
     lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
@@ -53,6 +56,29 @@ def check_text(result: CheckResult) -> str:
     lines += [f"report: {result.report}"] if result.report else []
     headline = f"{result.verdict.upper()}  {result.summary}"
     return printable("\n".join([headline, *(f"  {line}".rstrip() for line in lines)]))
+
+
+def own_command_sentence(result: CheckResult) -> str:
+    other = result.variation_command and f"; this one does: `{result.variation_command}`"
+    return f"your own command does not show this{other}"
+
+
+def _untested(result: CheckResult) -> list[str]:
+    return [f"{what}: {_listed(found)}" for what, found in result.untested_lines.items() if found]
+
+
+def _table_text(result: CheckResult) -> str:
+    """A row for each check, then all about those that do not pass."""
+    checks, width = result.checks, max(len(each.name) for each in result.checks)
+    passed = sum(each.passed for each in checks)
+    lines = [f"{result.verdict.upper()}  {passed} of {count(len(checks), 'check')} passed"]
+    lines += [f"  {each.name:{width}}  {each.verdict:12}  {each.summary}" for each in checks]
+    judged = next((each for each in checks if each.verdict != "error"), result)
+    lines += [f"  in all of them, {line}" for line in _untested(judged)]
+    failed = {each.summary: each for each in reversed(checks) if not each.passed}
+    bare = (replace(each, unexercised=(), never_took_effect=()) for each in failed.values())
+    details = [f"{each.name}: {check_text(each)}" for each in bare]
+    return "\n\n".join([printable("\n".join(lines)), *reversed(details)])
 
 
 def _listed(places: Iterable[FileLines]) -> str:
@@ -69,6 +95,12 @@ def check_json(result: CheckResult) -> dict[str, Any]:
         **{key: list(getattr(result, key)) for key in lists},
         "first_divergence": result.first_divergence and asdict(result.first_divergence),
         "causes": [{**asdict(cause), "lines": list(cause.lines)} for cause in result.causes],
+        "variation": [
+            {"kind": a.kind, "name": a.name, "value": a.value, "was": a.was, "text": str(a)}
+            for a in result.variation
+        ],
+        "variation_command": result.variation_command,
+        **({"checks": list(map(check_json, result.checks))} if result.checks else {}),
         "verdict_without_causes": result.verdict_without_causes,
         "cause_search_limit": result.cause_search_limit,
         "unexercised": [{"file": p.file, "lines": list(p.lines)} for p in result.unexercised],

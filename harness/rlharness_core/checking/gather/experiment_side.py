@@ -23,12 +23,16 @@ def _train(experiment: Any, folder: Path, out: Path) -> None:
     from rlharness_core.running.single_seed import SingleSeedGroup
     from rlharness_core.running.updates import run_updates
 
-    log = sys.modules["_rlharness_probe.install"].logs["streams"]
+    logs = sys.modules["_rlharness_probe.install"].logs
     log_metrics = partial(
-        sys.modules["_rlharness_probe.libraries.loggers"].log_metrics, log, "the trainer's metrics"
+        sys.modules["_rlharness_probe.libraries.loggers"].log_metrics,
+        logs["streams"],
+        "the trainer's metrics",
     )
     trainer_class = configs.import_object(experiment.trainer)
     config, _ = configs.build_config(trainer_class, experiment.settings)
+    record_numbers = sys.modules["_rlharness_probe.libraries.settings"].record_numbers
+    record_numbers(logs["process"], configs.config_settings(config), "{}=".format)
     try:
         trainer = trainer_class(config, experiment.seeds[0])
     except Exception:

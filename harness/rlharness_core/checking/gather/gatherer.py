@@ -21,6 +21,7 @@ from rlharness_core.checking.compare.replay.judging import (
 )
 from rlharness_core.checking.compare.rows import Pair, against_itself
 from rlharness_core.checking.compare.tolerances import FLOAT32_TOLERANCE
+from rlharness_core.checking.gather.course import course_of
 from rlharness_core.checking.gather.replaying import Plan, replay, replay_with_jitter
 from rlharness_core.checking.gather.runs import Runs
 from rlharness_core.checking.gather.setup import RunOrder, StartAgainError
@@ -55,6 +56,7 @@ class Gatherer:
         self.runs, self._setup, self._evidence = runs, runs.setup, Evidence()
         self._pairs: dict[Conditions, Pair] = {}
         self._replays: dict[Lockstep, tuple[Plan, Replayed]] = {}
+        self._orders_threads = False
 
     def until_decided(self, decide: Callable[[Evidence], T]) -> T:
         while True:
@@ -95,12 +97,9 @@ class Gatherer:
     def pair(self, conditions: Conditions) -> Pair:
         """The first run of each side, recorded in such a way that they line up."""
         if conditions not in self._pairs:
-            self._pairs[conditions] = self._lined_up(conditions)
+            in_order = conditions.orders_threads or self._orders_threads
+            self._pairs[conditions] = self._lined_up(replace(conditions, orders_threads=in_order))
         return self._pairs[conditions]
-
-    @property
-    def pairs(self) -> list[Pair]:
-        return list(self._pairs.values())
 
     def _lined_up(self, conditions: Conditions) -> Pair:
         base, head = self.runs.of(RunOrder("base", conditions), RunOrder("head", conditions))
@@ -115,14 +114,22 @@ class Gatherer:
             starts = self.runs.of(RunOrder("base", start, 1), RunOrder("head", start, 1))
             if parts := find_parts(*starts):
                 return self.pair(replace(conditions, parts=parts))
-        return Pair(conditions, base, head, agreement)
+        pair = Pair(conditions, base, head, agreement)
+        if agreement.differences and pair.took_other_spare_seeds:
+            return self.pair(replace(conditions, has_spare_seeds=False))
+        # Pools that only the head has stay as they are, since a race in those is a change.
+        same_pools = base.pool_tasks and len(base.pool_tasks) == len(head.pool_tasks)
+        if agreement.differences and same_pools and not conditions.orders_threads:
+            self._orders_threads = True
+            return self.pair(replace(conditions, orders_threads=True))
+        return pair
 
     def _digests(self, conditions: Conditions) -> Ledger:
         base = (pair := self.pair(conditions)).base
         went_on = not base.cut_short or base.second_stage_ns < (base.stopped_at_budget_ns or 0)
         has_files = self._setup.base.then and went_on and not conditions.from_files
         first_files = base.folder / FIRST_STAGE_OUTPUTS if has_files else None
-        return replace(pair.digests(), first_files=first_files)
+        return replace(pair.digests(), first_files=first_files, course=course_of(pair, self._setup))
 
     def _repeat(self, order: Repeat) -> Ledger:
         """The leader of a replay was a second run of the base, and its follower in part one too."""

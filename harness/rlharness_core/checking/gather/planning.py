@@ -43,9 +43,9 @@ def shrunk_by_plan(setup: CheckSetup, plans: Plans) -> CheckSetup:
     """Shrink an experiment whose base says how many optimizer steps it will take."""
     plan = plans["base"]["plan"]
     steps, updates = plan.get("optimizer_steps"), plan.get("updates")
-    if not isinstance(steps, int | float) or steps <= setup.request.optimizer_steps:
+    if not isinstance(steps, int | float) or steps <= setup.request.budget:
         return setup
-    fraction = setup.request.optimizer_steps / steps
+    fraction = setup.request.budget / steps
     if isinstance(updates, int) and updates:
         fraction = max(math.floor(fraction * updates), FEWEST_UPDATES) / updates
     return _shrunk(setup, plans, fraction)

@@ -7,24 +7,35 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from rlharness_core.changes.files import is_beside_the_trainer
 from rlharness_core.checking.gather.setup import CheckSetup
 from rlharness_core.checking.model.allowing import Allowed
 from rlharness_core.checking.model.evidence import Question
-from rlharness_core.execution.command import is_python
+from rlharness_core.checking.model.variations import LARGE_NUMBER
+from rlharness_core.execution.command import is_python, script_position
 
 _HASH_SEEDS = range(1, 9)
 _SET_ORDERS = "import json, sys; print(json.dumps([[*{*words}] for words in json.load(sys.stdin)]))"
 
 
 def question_for(setup: CheckSetup) -> Question:
-    changes, base, head = setup.changes, setup.base, setup.head
-    is_harmless = changes.undoing_gives_the_base([]) and setup.same_command
-    is_harmless = is_harmless and base.python == head.python
+    request, changes, base, head = setup.request, setup.changes, setup.base, setup.head
+    at = script_position(head.command)
+    scripts = [] if at is None else [os.path.normpath(f"{head.folder}/{head.command[at]}")]
+    in_doubt = changes.files_in_doubt(scripts)
     python = head.command[0] if head.command and is_python(head.command[0]) else head.python
     return Question(
-        Allowed.parse(setup.request.allow),
-        takes_seed=setup.commands(head, 0) != setup.commands(head, 1),
-        hash_seed=None if is_harmless else _hash_seed(python, changes.small_sets()),
+        Allowed.parse(request.allow),
+        takes_seed=setup.takes_seed,
+        same_command=setup.same_command,
+        same_python=base.python == head.python,
+        resumes_one_side=bool(base.then) != bool(head.then),
+        files_in_doubt=in_doubt,
+        files_beside=frozenset(filter(is_beside_the_trainer, in_doubt)),
+        files_with_numbers=changes.files_with_numbers(LARGE_NUMBER),
+        variations=request.variations,
+        hash_seed=_hash_seed(python, changes.small_sets() if in_doubt else []),
+        max_seconds=None if request.optimizer_steps else request.max_seconds,
         edits_numbers=bool(changes.number_edits),
     )
 

@@ -10,6 +10,7 @@ from rlharness_core.checking.model.evidence import SideError
 from rlharness_core.checking.model.trace import Trace
 from rlharness_core.execution.inputs import input_key
 from rlharness_core.records.progress import note
+from rlharness_core.records.text import listed
 
 
 class OutOfTimeError(Exception):
@@ -84,7 +85,9 @@ class Runs:
         for order, result in self._results.items():
             key = self._key(order)
             if self._cache and key and isinstance(result, Trace) and not result.from_cache:
-                self._cache.save(key, result, self.setup.secrets)
+                is_cut_by_the_clock = order.conditions.seconds and result.cut_short
+                if not is_cut_by_the_clock:
+                    self._cache.save(key, result, self.setup.secrets)
 
     def _key(self, order: RunOrder) -> str | None:
         """Only the base's first run and its first control run have one."""
@@ -92,7 +95,7 @@ class Runs:
         if order.side != "base" or conditions.from_files or order.repeat != order.is_control:
             return None
         side, request, changes = setup.base, setup.request, setup.changes
-        run = (setup.commands(side, conditions.seed), side.folder, side.source_roots, side.python)
+        run = (setup.commands(side, conditions), side.folder, side.source_roots, side.python)
         lines = sorted(changes.paths) if order.is_control else changes.lines_to_trace(in_base=True)
         probe = (conditions, request.max_episode_steps, order.is_control, lines)
         # A script may write down its commit, so the same files at another commit are another run.
@@ -108,7 +111,10 @@ def _progress(orders: Sequence[RunOrder]) -> str:
         return "running the base with its evaluations falsified, to see which outputs follow them"
     if first.repeat:
         return f"running the {sides} again"
-    how = " with another hash seed" if conditions.hash_seed else ""
+    altered = [str(each) for each in conditions.variation if each.kind != "seed"]
+    how = f" with {listed(altered, 4)}" if altered else ""
+    how += f" on to their end, for up to {conditions.seconds:g} s" if conditions.seconds else ""
+    how += ", with their thread pools in order" if conditions.orders_threads else ""
     how += " in float32" if conditions.in_float32 else ""
     how += ", from the files that the base wrote" if conditions.from_files else ""
     return f"seed {conditions.seed}: running the {sides}{how}"

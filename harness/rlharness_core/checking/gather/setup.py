@@ -22,12 +22,15 @@ from rlharness_core.checking.model.orders import Conditions, SideName
 from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.checking.model.trace import FIRST_STAGE_OUTPUTS, OUTPUTS, Trace
 from rlharness_core.execution.bootstrap import own_command
-from rlharness_core.execution.command import fill
+from rlharness_core.execution.command import fill, script_position
 from rlharness_core.execution.fork_server import COLD_MARKER
+from rlharness_core.execution.hooks import SCRIPT_RUNNER
 from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.execution.run_folders import HiddenFolders
+from rlharness_core.execution.trace_files import read_topic
 from rlharness_core.probe.wire.options import ProbeOptions, Replaying, Tracing
-from rlharness_core.records.progress import note
+from rlharness_core.probe.wire.records import UPDATES, OptimizerStep
+from rlharness_core.records.progress import Progress, note
 from rlharness_core.records.secrets import Secrets
 from rlharness_core.records.snapshot import INPUTS_FILE
 
@@ -96,27 +99,35 @@ class CheckSetup:
         self.changes.undo(undone, folder)
         return replace(self, head=replace(self.head, tree=folder), undone=undone)
 
-    def commands(self, side: Side, seed: int, mode: str = "train") -> list[list[str]]:
+    def commands(self, side: Side, conditions: Conditions, mode: str = "train") -> list[list[str]]:
         """The side's command, and the one that follows it if there is one."""
-        if side.experiment is None:
-            return [fill(words, {"seed": seed}) for words in (side.command, side.then) if words]
-        settings = dict(side.experiment.settings)
+        if (experiment := side.experiment) is None:
+            commands = (fill(c, {"seed": conditions.seed}) for c in (side.command, side.then) if c)
+            return [_with_literals(words, conditions) for words in commands]
+        altered = {each.name: each.value for each in conditions.altered("setting")}
         if side.label in self.total_env_steps:
-            settings["total_env_steps"] = self.total_env_steps[side.label]
+            altered.setdefault("total_env_steps", self.total_env_steps[side.label])
+        experiment = experiment.with_settings(altered)
         description = {
             "name": "check",
-            "trainer": side.experiment.trainer,
-            "settings": settings,
-            "seeds": [seed],
-            "given_together": side.experiment.given_together,
-            "eval_episodes": side.experiment.eval_episodes,
+            "trainer": experiment.trainer,
+            "settings": dict(experiment.settings),
+            "seeds": [conditions.seed],
+            "given_together": experiment.given_together,
+            "eval_episodes": experiment.eval_episodes,
         }
         function = "checking.gather.experiment_side:main"
         return [list(own_command(side.python, function, mode, json.dumps(description), "{out}"))]
 
     @property
     def same_command(self) -> bool:
-        return self.commands(self.base, 0) == self.commands(self.head, 0)
+        usual = Conditions(0, 1)
+        return self.commands(self.base, usual) == self.commands(self.head, usual)
+
+    @property
+    def takes_seed(self) -> bool:
+        first, second = (self.commands(self.head, Conditions(seed, 1)) for seed in (0, 1))
+        return first != second
 
     @property
     def runs_at_once(self) -> int:
@@ -129,10 +140,12 @@ class CheckSetup:
 
         def watch(runs: Sequence[SideRun]) -> None:
             meanwhile()
+            progress.advance(runs[0].new_steps() if runs else 0)
             for run in runs:
                 run.raise_problem()
 
         with contextlib.ExitStack() as stack:
+            progress = stack.enter_context(Progress("training", None, "optimizer steps"))
             started = (stack.enter_context(SideRun(self, order, mode=mode)) for order in orders)
             return wait_for(started, self.runs_at_once, watch)
 
@@ -149,12 +162,15 @@ class CheckSetup:
             summary = (
                 f"a process of the {side.label} crashed ({trace.crash}), and the command went on"
             )
-            raise SideError(summary, "What that process would have done is unknown.", run.output())
+            advice = "What that process would have done is unknown."
+            raise _failure(summary, advice, run, trace)
         if not trace.step_times_ns and not run.order.conditions.from_files:
             raise SideError(
                 f"the {side.label} took no optimizer step",
                 "Give a command that trains through a torch.optim.Optimizer, for long enough.",
                 run.output(),
+                run.order.side,
+                had_begun=True,
             )
         return trace
 
@@ -175,18 +191,19 @@ class SideRun:
     ) -> None:
         self.order, self.side, self._setup = order, setup.side_of(order), setup
         self.folder, self._replaying = setup.new_folder(order.side), replaying
-        self._commands = setup.commands(self.side, order.conditions.seed, mode)
+        self._commands = setup.commands(self.side, order.conditions, mode)
         gpus = _rotated_gpus(int(self.folder.name.partition("-")[0]))
         spec = Spec(
             self.side.code,
             self.side.python,
             hidden=True,
             words=list(itertools.chain(*self._commands)),
-            variables={"PYTHONHASHSEED": str(order.conditions.hash_seed), **gpus},
+            variables={"PYTHONHASHSEED": str(order.conditions.value_of("hash_seed")), **gpus},
             timeout_seconds=setup.request.timeout_seconds,
             may_fork=not setup.limits.cold_starts,
         )
         self._run, self._stage = Run(spec, self.folder), 0
+        self._counted: dict[Path, int] = {}
         self.excuse_waiting, self.output = self._run.excuse_waiting, self._run.output
         if kept := order.conditions.from_files:
             assert isinstance(self._run.folders, HiddenFolders)
@@ -198,10 +215,19 @@ class SideRun:
         setup, order, conditions = self._setup, self.order, self.order.conditions
         in_base = order.side == "base"
         is_traced = not order.repeat and (in_base or not setup.undone)
+        limits = (setup.request.max_episode_steps, int(conditions.value_of("episodes")))
+        # Where the command has a seed, a head that stops using it must not seem to follow it.
+        spare_seed = 0 if setup.takes_seed else conditions.seed
         tracing = Tracing(
             budget=conditions.budget,
+            seconds=None if order.repeat or setup.undone else conditions.seconds,
             lines=setup.changes.lines_to_trace(in_base) if is_traced else {},
-            max_episode_steps=setup.request.max_episode_steps,
+            max_episode_steps=min(filter(None, limits), default=None),
+            shifts_action_box=bool(conditions.altered("action_box")),
+            settings={s.name: (s.was or 0, s.value) for s in conditions.altered("setting")},
+            spare_seed=spare_seed if conditions.has_spare_seeds else None,
+            orders_threads=conditions.orders_threads,
+            names_threads=bool(order.repeat),
             in_float32=conditions.in_float32,
             by_slot=conditions.by_slot,
             parts=conditions.parts,
@@ -231,6 +257,11 @@ class SideRun:
         self._start(read_trace(self.folder).most_updates if as_one else None)
         return False
 
+    def new_steps(self) -> int:
+        """Its optimizer steps since this was last asked."""
+        entries = read_topic(self.folder, UPDATES, self._counted)
+        return sum(isinstance(entry.record, OptimizerStep) for entry in entries)
+
     def stop(self) -> None:
         del self._commands[self._stage + 1 :]
         self._run.stop()
@@ -254,12 +285,14 @@ class SideRun:
         if problem is None:
             return
         if problem.is_fault:
-            raise SideError(f"the {label} {problem.what}", problem.advice)
+            summary = f"the {label} {problem.what}"
+            raise SideError(summary, problem.advice, side=self.order.side, had_begun=True)
         if (refusal := self.folder / experiment_side.REFUSAL_FILE).exists():
             reason = refusal.read_text("utf-8").replace(f"{self._run.folders.tree}/", "")
             raise SideError(
                 f"the {label} cannot run the experiment: {reason}",
                 "If the change renames a key, give each side its own: `--base-set`, `--head-set`.",
+                reason if self.order.conditions.variation else "",
             )
         output, trace, limits = self.output(), read_trace(self.folder), self._setup.limits
         if (self.folder / COLD_MARKER).exists():
@@ -276,7 +309,7 @@ class SideRun:
             step = trace.optimizer_steps_before(time_ns) + what.startswith("parameter")
             summary += f"; the {what} had become NaN or infinite by optimizer step {step:,}"
         advice = problem.advice or self._advice(problem.what, output)
-        raise SideError(summary, advice, output, side=self.order.side)
+        raise _failure(summary, advice, self, trace, has_hung=problem.what.startswith("hung"))
 
     def _advice(self, problem: str, output: str) -> str:
         last_line = output.rpartition("\n")[2]
@@ -292,6 +325,27 @@ class SideRun:
                 "Files that git ignores are not checked out. Lend them with `--with-ignored PATH`."
             )
         return ""
+
+
+def _failure(
+    summary: str, advice: str, run: SideRun, trace: Trace, *, has_hung: bool = False
+) -> SideError:
+    return SideError(
+        summary,
+        advice,
+        run.output(),
+        run.order.side,
+        updates=trace.most_updates,
+        had_begun=bool(trace.step_times_ns or trace.streams),
+        has_hung=has_hung,
+    )
+
+
+def _with_literals(words: list[str], conditions: Conditions) -> list[str]:
+    numbers = [(each.was, each.value) for each in conditions.altered("literal")]
+    if not numbers or (at := script_position(words)) is None:
+        return words
+    return [*words[:at], SCRIPT_RUNNER, json.dumps(numbers), *words[at:]]
 
 
 def _module_advice(module: str, side: Side, repository: Path) -> str:

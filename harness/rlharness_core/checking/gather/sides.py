@@ -80,7 +80,7 @@ def prepare_sides(
         _inside(repository, here / root, "--source-root") for root in request.source_roots
     ]
     options = {
-        "base": (request.base, request.base_python, request.base_settings),
+        "base": (request.base or "HEAD", request.base_python, request.base_settings),
         "head": (request.head, request.head_python, request.head_settings),
     }
     versions = VersionStore(repository, workspace / "objects")

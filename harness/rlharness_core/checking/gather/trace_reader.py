@@ -140,9 +140,8 @@ def _read_streams(trace: Trace) -> None:
                 for column, digest in zip(stream.columns, record.digests, strict=True):
                     column.append(digest)
             case records.NewStream():
-                stream = Stream(
-                    unique(record.name, record.process), record.name, record.width, record.label
-                )
+                about = record.name, record.width, record.label, record.has_action_box
+                stream = Stream(unique(record.name, record.process), *about)
                 known[pid, record.stream] = _add_stream(trace, stream, record)
             case records.AfterReset():
                 stream = known[pid, record.stream]
@@ -182,6 +181,17 @@ def _read_processes(trace: Trace, learners: set[int]) -> None:
                 trace.lines.setdefault(place, timestamp_ns)
             case records.CoarseArithmetic():
                 trace.coarse_arithmetic.add(record.dtype)
+            case records.ParsedNumbers():
+                trace.flags |= record.flags
+                for name, value in record.values.items():
+                    trace.numbers.setdefault(name, set()).add(value)
+            case records.SeedGiven():
+                is_global = record.what in records.GLOBAL_GENERATORS.values()
+                trace.spare_seeds.append((0 if is_global else timestamp_ns, record))
+            case records.PoolTask() if trace.optimizer_steps_before(timestamp_ns):
+                trace.pool_tasks.add(record.function)
+            case records.ThreadDrew():
+                trace.drawing_threads.append(record)
             case records.Crashed() if record.pid in learners or not record.is_daemon:
                 trace.crash = trace.crash or record.reason
             case records.Started() if not trace.started or pid in learners:

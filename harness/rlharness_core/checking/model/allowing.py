@@ -11,6 +11,8 @@ from rlharness_core.probe.wire.signals import KINDS
 from rlharness_core.records.errors import UsageError
 
 NARROWED_KINDS = ("metrics", "saved")
+UNEXERCISED = "unexercised"
+"""Accepts a change of which nothing ran. It excuses no row."""
 
 
 class Rule(NamedTuple):
@@ -50,7 +52,7 @@ class Allowed:
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
         rules = []
-        for word in words:
+        for word in (word for word in words if word != UNEXERCISED):
             kind, colon, rest = word.partition(":")
             path, sharp, entry = rest.partition("#")
             if kind == "training":
@@ -58,7 +60,8 @@ class Allowed:
                     "--allow cannot excuse training; test its effect with `--require no-worse`"
                 )
             if kind not in KINDS:
-                raise UsageError(f"--allow has no kind {kind!r}; {suggestion(kind, KINDS[1:])}")
+                known = (*KINDS[1:], UNEXERCISED)
+                raise UsageError(f"--allow has no kind {kind!r}; {suggestion(kind, known)}")
             if colon and (kind not in NARROWED_KINDS or not path or (sharp and not entry)):
                 raise UsageError(
                     f"--allow {word}: write metrics:NAME, saved:PATH or saved:PATH#ENTRY"

@@ -8,17 +8,28 @@ from dataclasses import dataclass
 
 from rlharness_core.checking.model.allowing import Allowed
 from rlharness_core.checking.model.ledger import Ledger
-from rlharness_core.checking.model.orders import Order, SideName
+from rlharness_core.checking.model.orders import Conditions, Order, SideName
+from rlharness_core.checking.model.variations import Course
 
 
 class SideError(Exception):
     """A side crashed, hung or cannot be trusted: the verdict is `error`."""
 
     def __init__(
-        self, summary: str, advice: str = "", output: str = "", side: SideName | None = None
+        self,
+        summary: str,
+        advice: str = "",
+        output: str = "",
+        side: SideName | None = None,
+        *,
+        updates: int = 0,
+        had_begun: bool = False,
+        has_hung: bool = False,
     ) -> None:
+        """`had_begun` says whether it had taken a step of an environment or an optimizer."""
         super().__init__(summary)
         self.advice, self.output, self.side = advice, output, side
+        self.updates, self.had_begun, self.has_hung = updates, had_begun, has_hung
 
 
 class MissingEvidenceError(Exception):
@@ -43,10 +54,28 @@ class Question:
 
     allowed: Allowed = Allowed()  # noqa: RUF009
     takes_seed: bool = False
-    hash_seed: int | None = None
-    """The one to try with the next seed. None where only comments and layout have changed."""
+    same_command: bool = True
+    same_python: bool = True
+    resumes_one_side: bool = False
+    files_in_doubt: frozenset[str] = frozenset()
+    """The changed files that syntax does not show to be harmless."""
+    files_beside: frozenset[str] = frozenset()
+    """Those of them that are tests, docs or examples, unless a run loads them."""
+    files_with_numbers: frozenset[str] = frozenset()
+    """Those in which a number was edited, or a large one added or removed."""
+    variations: int = 0
+    hash_seed: int = 1
+    only: Conditions | None = None
+    """Try just this after the plain run."""
+    max_seconds: float | None = None
+    """How long to run on for the trainer's end. None if that need not be seen."""
     edits_numbers: bool = False
     """Whether some statement is as it was, but for a number."""
     head_repeats: bool = False
     """Whether the head is known to repeat itself."""
     tries_draws: bool = True
+
+    def is_harmless(self, plain: Course) -> bool:
+        """Whether the plain run is enough."""
+        in_doubt = self.files_in_doubt - (self.files_beside - plain.used)
+        return self.same_command and self.same_python and not in_doubt

@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 from rlharness_core.checking.model.orders import Digests, Lockstep
 from rlharness_core.checking.model.result import CheckWarning, Divergence, Replay
+from rlharness_core.checking.model.variations import Course, Variation
 from rlharness_core.probe.wire.signals import Kind
 
 TRAINING = "training"
@@ -153,6 +154,27 @@ class Ledger:
     """The base's environments in which the head evaluates for longer."""
     first_files: Path | None = None
     """What the base's first command wrote, if it went on to a second."""
+    course: Course = field(default_factory=Course)
+    variation: Variation = ()
+    others: tuple["Ledger", ...] = ()
+    """Those of the variations and longer runs, which agree too."""
+
+    @property
+    def differs(self) -> bool:
+        return any(row.status is Status.DIFFERENT for row in self.rows)
+
+    @property
+    def agrees(self) -> bool:
+        """Whether it passes, or would with other random draws allowed."""
+        return all(row.kind == "draws" for row in self.open_rows)
+
+    def beside(self, other: "Ledger") -> Self:
+        """With one more that agrees. If that shows rounding, so does this."""
+        is_exact = not any(row.error for row in self.rows if row.status is Status.EQUAL)
+        rounded = (row for row in other.rows if row.status is Status.EQUAL and row.error)
+        rows = (*self.rows, *(replace(row, size=0) for row in rounded if is_exact))
+        replay = self.replay or other.replay
+        return replace(self, rows=rows, replay=replay, others=(*self.others, other))
 
     @property
     def open_rows(self) -> list[Row]:

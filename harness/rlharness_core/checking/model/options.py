@@ -1,7 +1,9 @@
 """A check's options, from Python, the command line or `[tool.rlharness.checks]`."""
 
+import itertools
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,11 @@ from rlharness_core.checking.model.request import (
     TYPES,
     CheckRequest,
 )
+from rlharness_core.checking.model.variations import Variation
+from rlharness_core.execution.command import is_python, script_position
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
+from rlharness_core.experiments.tables import parse_settings
 from rlharness_core.experiments.values import convert, suggestion
 from rlharness_core.records import text
 from rlharness_core.records.errors import UsageError
@@ -70,7 +75,7 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
         check_name(request.name)
     for key, flag in FLAGS.items():
         value = getattr(request, key)
-        if key == "cause_seconds" and value == 0:
+        if key in ("cause_seconds", "variations") and value == 0:
             continue
         if flag.metavar in ("N", "SECONDS") and value is not None and not value > 0:
             raise UsageError(f"--{flag.name} must be more than 0, not {value}")
@@ -78,6 +83,30 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
     if request.command and many_seeds and not any("{seed}" in word for word in request.command):
         raise UsageError("the command has no {seed} to put each seed in; add it")
     return request
+
+
+def each_request(request: CheckRequest) -> dict[str, CheckRequest]:
+    """One for each combination of the values under `each`, by a label such as `algo=ppo`."""
+    choices = [[(key, value) for value in _values(request, key)] for key in request.each]
+    return {
+        " ".join(f"{key}={value}" for key, value in chosen): replace(
+            request, each={}, settings={**request.settings, **dict(chosen)}
+        )
+        for chosen in itertools.product(*choices)
+    }
+
+
+def _values(request: CheckRequest, key: str) -> list[Any]:
+    values = request.each[key]
+    if isinstance(values, str):  # A command gets its values as they were typed.
+        words = [word.strip() for word in values.split(",")]
+        is_typed = not request.command and all(words)
+        values = [parse_settings([f"{key}={w}"])[key] for w in words] if is_typed else words
+    if not isinstance(values, list | tuple) or not values or "" in values:
+        raise UsageError(f"--each {key} needs a list of values, such as {key}=A,B")
+    if any(key in getattr(request, table) for table in TABLES if table != "each"):
+        raise UsageError(f"{key} has a value from --each and another from --set; drop one")
+    return list(values)
 
 
 def _table(key: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -105,6 +134,26 @@ def _converted(key: str, options: Mapping[str, Any]) -> Any:
             raise UsageError(f"{key} must be text or a list, not {value!r}")
         return tuple(map(str, value))
     return convert(key, str(value) if isinstance(value, Path) else value, TYPES[key])
+
+
+def varied_request(
+    request: CheckRequest, variation: Variation, command: Sequence[str]
+) -> CheckRequest | None:
+    """The request whose plain run has these alterations, if options and flags can make them."""
+    reaches_the_script = command and (is_python(command[0]) or script_position(command))
+    takes_flags = reaches_the_script and not request.then and not request.base_command
+    for each in variation:
+        if each.kind == "seed":
+            request = replace(request, seeds=(int(each.value),))
+        elif each.kind == "episodes":
+            request = replace(request, max_episode_steps=int(each.value))
+        elif each.kind == "setting" and request.experiment:
+            request = replace(request, settings={**request.settings, each.name: each.value})
+        elif each.kind == "setting" and each.flag and takes_flags:
+            request = replace(request, command=(*request.command, f"{each.flag}{each.value}"))
+        else:
+            return None
+    return request if variation else None
 
 
 def command_line(request: CheckRequest) -> str:

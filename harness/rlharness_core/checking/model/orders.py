@@ -1,9 +1,11 @@
 """The experiments that a decision can ask for. Each gives a ledger, and equal ones share it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
+from rlharness_core.checking.model.variations import Alteration, AlterationKind, Variation
 from rlharness_core.probe.wire.parts import Part
 
 SideName = Literal["base", "head"]
@@ -19,7 +21,9 @@ class Conditions:
 
     seed: int
     budget: int
-    hash_seed: int = 0
+    variation: Variation = ()
+    seconds: float | None = None
+    """How long each side's first run may take."""
     in_float32: bool = False
     from_files: Path | None = None
     """Run only the second command, and start it from these files, which the base's first wrote."""
@@ -29,6 +33,19 @@ class Conditions:
     parts: tuple[Part, ...] = ()
     """Record these in place of the fused or transposed tensors that they are parts of."""
     keeps_values: bool = False
+    has_spare_seeds: bool = True
+    """Have the probe seed what the trainer leaves unseeded."""
+    orders_threads: bool = False
+
+    def under(self, alterations: Iterable[Alteration]) -> Self:
+        varied = replace(self, variation=tuple(alterations))
+        return replace(varied, seed=int(varied.value_of("seed", self.seed)))
+
+    def value_of(self, kind: AlterationKind, usual: float = 0) -> float:
+        return next((each.value for each in self.variation if each.kind == kind), usual)
+
+    def altered(self, kind: AlterationKind) -> list[Alteration]:
+        return [each for each in self.variation if each.kind == kind]
 
 
 @dataclass(frozen=True)

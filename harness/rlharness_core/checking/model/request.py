@@ -41,11 +41,12 @@ class CheckRequest:
     command: tuple[str, ...] = ()
     """What trains, in place of an experiment."""
     name: str | None = _check_only(None, "what to store the check under")
-    base: str = _check_only("HEAD", "the revision to compare with (HEAD)", "REV")
+    base: str | None = _check_only(None, "the revision to compare with (HEAD)", "REV")
     head: str | None = _check_only(None, "the revision to judge (the working tree)", "REV")
     require: Requirement = _option("rounding", "what passes (rounding)")
     seeds: tuple[int, ...] | None = _option(None, "which seeds, never how many: 7, 0-7 or 1,4,9")
     settings: _Table = _option({}, "override a setting on both sides", "KEY=VALUE", "set")
+    each: _Table = _option({}, "check with each of these values of a setting", "KEY=A,B")
     base_settings: _Table = _check_only({}, "as --set, for the base", "KEY=VALUE", "base-set")
     head_settings: _Table = _check_only({}, "as --set, for the head", "KEY=VALUE", "head-set")
     base_command: tuple[str, ...] = _check_only((), "what the base runs instead", "'COMMAND'")
@@ -54,7 +55,7 @@ class CheckRequest:
     )
     allow: tuple[str, ...] = _option(
         (),
-        "an intended difference: draws, evaluation, metrics[:NAME] or saved[:PATH[#ENTRY]]",
+        "what is intended: draws, evaluation, metrics[:NAME], saved[:PATH[#ENTRY]] or unexercised",
         "KIND[:NAME]",
     )
     base_python: str | None = _check_only(None, "the base's interpreter", "PATH")
@@ -69,7 +70,13 @@ class CheckRequest:
     max_episode_steps: int | None = _option(
         None, "shorten episodes, so that time limits are hit", "N"
     )
-    optimizer_steps: int = _option(2000, "the budget: updates of any one parameter (2000)", "N")
+    variations: int = _option(2, "how many variations both sides must agree under too (2)", "N")
+    optimizer_steps: int | None = _option(
+        None, "accept a pass for so many updates, without the trainer's end", "N"
+    )
+    max_seconds: float = _option(
+        300.0, "how long a trainer that cannot be shortened may run on to its end (300)", "SECONDS"
+    )
     timeout_seconds: float = _option(
         120.0, "a side that takes no step for this long has hung (120)", "SECONDS", "timeout"
     )
@@ -88,6 +95,11 @@ class CheckRequest:
     max_seeds: int | None = _option(None, "under no-worse: the most seeds a side", "N")
     jobs: int | None = _option(None, "how many runs at once (as many as there are cores)", "N")
     cluster: str | None = _option(None, "under no-worse: a Dask scheduler to train on", "ADDRESS")
+
+    @property
+    def budget(self) -> int:
+        """The updates of any one parameter at which a run is stopped."""
+        return self.optimizer_steps or 2000
 
 
 def _flag_of(option: "Field[Any]") -> Flag:

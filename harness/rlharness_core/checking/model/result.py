@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlharness_core.changes.edits import Cause, FileLines
+from rlharness_core.checking.model.variations import Variation
 from rlharness_core.probe.wire.signals import Kind, Signal
 from rlharness_core.records.verdicts import Requirement, Verdict
 
@@ -130,6 +131,16 @@ class CheckResult:
     """Of the change with its confirmed causes undone, if anything is left of it."""
     cause_search_limit: str = ""
     """Why the search for causes ended before it was done."""
+    variation: Variation = ()
+    """The fewest alterations that show the difference, if the user's own command does not."""
+    variation_command: str = ""
+    """The check that shows it with no variation, if flags can make those alterations."""
+    idle_change: tuple[str, ...] = ()
+    """The files with changed code or pins, if none of that took part in a run."""
+    stale_sources: tuple[str, ...] = ()
+    """The changed compiled sources of which both sides may have loaded one build."""
+    checks: "tuple[CheckResult, ...]" = ()
+    """With `each`, the result for every value. The rest is that of the gravest."""
 
     @property
     def untested_lines(self) -> dict[str, list[FileLines]]:

@@ -79,6 +79,7 @@ class Stream:
     name: str
     width: int
     label: str
+    has_action_box: bool = False
     times_ns: "array[int]" = field(default_factory=new_column)
     columns: "list[array[int]]" = field(default_factory=list)
     resets: dict[int, bool] = field(default_factory=dict)
@@ -121,6 +122,14 @@ class Trace:
     lines: dict[tuple[str, int | str], int] = field(default_factory=dict)
     """The time at which each traced line first ran."""
     generators: dict[str, int] = field(default_factory=dict)
+    numbers: dict[str, set[float]] = field(default_factory=dict)
+    """The numeric settings, each with the values that its processes parsed."""
+    flags: dict[str, str] = field(default_factory=dict)
+    spare_seeds: list[tuple[int, records.SeedGiven]] = field(default_factory=list)
+    """What the probe seeded, and when. A global generator counts from the start."""
+    pool_tasks: set[str] = field(default_factory=set)
+    """The functions that pools of threads ran while it trained."""
+    drawing_threads: list[records.ThreadDrew] = field(default_factory=list)
     coarse_arithmetic: set[str] = field(default_factory=set)
     non_finite: list[tuple[int, str]] = field(default_factory=list)
 
