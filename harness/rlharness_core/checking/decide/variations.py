@@ -75,6 +75,11 @@ def under(
         return None
     if alterations == seeds:
         ledger = _under_seeds_alone(plain, ledger, seeds)
+    elif seeds and ledger.of_kind("draws") and not plain.of_kind("draws"):
+        # They may be allowed, but not if they come from a generator that ignores the seed.
+        by_seeds = under(evidence, conditions, conditions.under(seeds), question, plain)
+        if by_seeds and by_seeds.differs:
+            return by_seeds
     elif seeds and _differs_at_once(ledger):
         start = replace(conditions, budget=min(UPDATES_PAST_A_CHANGE, conditions.budget))
         by_seeds = under(evidence, conditions, start.under(seeds), question, plain)
