@@ -237,7 +237,7 @@ def kills(repository: Path) -> None:
 def files(repository: Path) -> None:
     """A comment and a regrouped product, in a tiny trainer among many files of 40 lines."""
     edits = (("large.py", "import sys", "# A comment.\nimport sys"), REGROUPED)
-    words, seconds = ("--", sys.executable, "large.py", "1"), {}
+    words, seconds = ("--variations=0", "--", sys.executable, "large.py", "1"), {}
     for count in (2_000, 20_000):
         (project := repository.with_name(f"{repository.name}-{count}")).mkdir()
         (project / "large.py").write_text(LARGE_SCRIPT.replace("2000", "20"))
