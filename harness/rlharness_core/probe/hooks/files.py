@@ -46,7 +46,7 @@ def watch_files(log: Log, on_code: Callable[[str, str], None]) -> None:
             if not filename.startswith("<"):
                 note("ran", filename)
         elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            is_import = _package_of(_caller(_FINDERS_OF_MODULES)) in _FINDERS_OF_MODULES
+            is_import = package_of(_caller(_FINDERS_OF_MODULES)) in _FINDERS_OF_MODULES
             note("searched" if is_import else "listed", os.fsdecode(arguments[0] or "."))
         elif opens_too and event == "open" and not isinstance(arguments[0], int):
             writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
@@ -73,7 +73,7 @@ def watch_variables(log: Log, names: Collection[str]) -> None:
 def _caller(wanted: Collection[str]) -> FrameType:
     """The innermost frame that is in a wanted package, or is not in the standard library."""
     frame = sys._getframe(1)
-    while frame.f_back and (package := _package_of(frame)) not in wanted:
+    while frame.f_back and (package := package_of(frame)) not in wanted:
         if package not in sys.stdlib_module_names and package != _PROBE:
             break
         frame = frame.f_back
@@ -82,8 +82,8 @@ def _caller(wanted: Collection[str]) -> FrameType:
 
 def _is_users(frame: FrameType) -> bool:
     others = (*sys.stdlib_module_names, _PROBE, "rlharness_core")
-    return "-packages/" not in frame.f_code.co_filename and _package_of(frame) not in others
+    return "-packages/" not in frame.f_code.co_filename and package_of(frame) not in others
 
 
-def _package_of(frame: FrameType) -> str:
+def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]

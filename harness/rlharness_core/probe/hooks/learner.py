@@ -69,10 +69,8 @@ class Learner(StepListener):
         seeder: Seeder | None,
     ) -> None:
         assert options.tracing is not None
-        self._seeder, self._deadline_ns = (
-            seeder,
-            now() + (options.tracing.seconds or math.inf) * 1e9,
-        )
+        self._seeder = seeder
+        self._deadline_ns = now() + (options.tracing.seconds or math.inf) * 1e9
         self._torch, self._log, self._lockstep = torch, log, lockstep
         self._options, self._tracing = options, options.tracing
         self._inventory = Inventory(log, torch, layout, self._tracing.keeps_values)

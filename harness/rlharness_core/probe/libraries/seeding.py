@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
+from ..hooks.files import package_of
 from ..hooks.identity import rank
 from ..wire.imports import after_import
 from ..wire.log import Log
@@ -83,7 +84,7 @@ class Seeder:
         @functools.wraps(original)
         def init(generator: Any, x: Any = None) -> None:
             # The standard library draws the names of temporary files, which must stay unlike.
-            caller = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
+            caller = package_of(sys._getframe(1))
             if x is None and type(generator) is random.Random:
                 x = None if caller in sys.stdlib_module_names else self._next("a random.Random")
             original(generator, x)

@@ -7,6 +7,7 @@ from collections import Counter
 from types import FrameType
 from typing import Any
 
+from ..hooks.files import package_of
 from ..wire.imports import after_import
 from ..wire.log import Log
 from ..wire.records import PoolTask, ThreadDrew
@@ -51,15 +52,11 @@ def name_drawing_threads(log: Log, tree: str) -> None:
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and function.__name__ in _DRAWS:
-            while frame.f_back and _package_of(frame) in _LIBRARIES:
+            while frame.f_back and package_of(frame) in _LIBRARIES:
                 frame = frame.f_back
-            if _package_of(frame) not in _LIBRARIES:
+            if package_of(frame) not in _LIBRARIES:
                 sys.setprofile(None)
                 place = f"{frame.f_code.co_filename.removeprefix(f'{tree}/')}:{frame.f_lineno}"
                 log.write(ThreadDrew(threading.current_thread().name, place))
 
     threading.setprofile(profile)
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
