@@ -12,6 +12,7 @@ import shlex
 import tarfile
 import warnings
 import zipfile
+from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
@@ -253,6 +254,16 @@ def test_a_series_against_the_clock_keeps_its_values_compared(tmp_path):
 
     assert finding(tmp_path, log([0, 1]), log([2, 4]), log([70, 80])).passes
     assert not finding(tmp_path, log([0, 1]), log([2, 4], last=3), log([70, 80])).passes
+
+
+def test_an_ordered_dict_in_yaml_is_compared_by_its_keys(tmp_path):
+    def settings(**values):
+        return writing({"args.yml": yaml.dump(OrderedDict(values))})
+
+    base = settings(rate=0.1, seed=1)
+    assert finding(tmp_path, base, settings(group=None, rate=0.1, seed=1)).passes
+    found = finding(tmp_path, base, settings(group=None, rate=0.2, seed=1))
+    assert [row.name for row in found.ledger.open_rows] == ["rate"]
 
 
 def test_a_name_is_noise_only_in_the_part_that_moves(tmp_path):

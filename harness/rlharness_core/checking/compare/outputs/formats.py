@@ -309,8 +309,18 @@ def _cell(value: Entry) -> Entry:
     return None if value == "" else value
 
 
+class _YamlLoader(yaml.BaseLoader):
+    """Builds no object that a tag names. An `OrderedDict` is written as pairs, and has keys too."""
+
+
+_YamlLoader.add_constructor(
+    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
+    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
+)
+
+
 def _read_yaml(text: str, source: _Source, content: Content) -> None:
-    for number, document in enumerate(yaml.load_all(text, yaml.BaseLoader), 1):
+    for number, document in enumerate(yaml.load_all(text, _YamlLoader), 1):
         for name, entry in flatten(document, _numbered(source, number).path):
             content.add(_cell(entry), name)
 
