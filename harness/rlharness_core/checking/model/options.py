@@ -18,13 +18,14 @@ from rlharness_core.checking.model.request import (
     CheckRequest,
 )
 from rlharness_core.checking.model.variations import Variation
-from rlharness_core.execution.command import is_python, script_position
+from rlharness_core.execution.command import fill, is_python, script_position
 from rlharness_core.experiments.experiment import check_name
 from rlharness_core.experiments.seeds import format_seeds, parse_seeds
 from rlharness_core.experiments.tables import parse_settings
 from rlharness_core.experiments.values import convert, suggestion
 from rlharness_core.records import text
 from rlharness_core.records.errors import UsageError
+from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.sources.project import project_root
 from rlharness_core.sources.roots import read_pyproject
 
@@ -88,12 +89,15 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
 def each_request(request: CheckRequest) -> dict[str, CheckRequest]:
     """One for each combination of the values under `each`, by a label such as `algo=ppo`."""
     choices = [[(key, value) for value in _values(request, key)] for key in request.each]
-    return {
-        " ".join(f"{key}={value}" for key, value in chosen): replace(
-            request, each={}, settings={**request.settings, **dict(chosen)}
-        )
-        for chosen in itertools.product(*choices)
-    }
+    requests = {}
+    for number, chosen in enumerate(itertools.product(*choices), 1):
+        settings = {**request.settings, **dict(chosen)}
+        commands = [fill(getattr(request, key) or (), settings) for key in COMMANDS]
+        label = " ".join(f"{key}={value}" for key, value in chosen)
+        if (shown := masked(label, find_secrets(settings, commands))) != label:
+            label = f"{shown} #{number}"  # Two secrets look alike once they are masked.
+        requests[label] = replace(request, each={}, settings=settings)
+    return requests
 
 
 def _values(request: CheckRequest, key: str) -> list[Any]:
