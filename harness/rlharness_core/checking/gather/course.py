@@ -1,6 +1,7 @@
 """Read from a pair of runs how far they got, and which numbers a variation can alter in both."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from rlharness_core.changes.finding import whole_numbers
@@ -11,6 +12,9 @@ from rlharness_core.execution.command import script_position
 
 _LARGEST_FACTOR = 10
 """A refactor freely adds and removes whole numbers up to this, as powers and dimensions."""
+_ADDRESS = re.compile(r"(?i)(?<![a-z])(port|gpu|device|cuda)(_?(id|idx|index))?$")
+"""Another value of such a setting leads to another server or GPU, which may be someone else's."""
+_WRITTEN_PORT = re.compile(rb"(?i)(?<![a-z])port\W+(?:int\W+)?(\d+)")
 
 
 def course_of(pair: Pair, setup: CheckSetup) -> Course:
@@ -24,7 +28,7 @@ def course_of(pair: Pair, setup: CheckSetup) -> Course:
         for value in base.numbers[name]
         if base.numbers[name] == head.numbers[name] == {value}
         if not _is_the_seed(setup, head.flags[name], value, pair.conditions.seed)
-        if str(value) not in setup.secrets.values()
+        if str(value) not in setup.secrets.values() and not _ADDRESS.search(name)
     ]
     values = {value for own in base.numbers.values() for value in own}
     return Course(
@@ -54,13 +58,14 @@ def _literals(setup: CheckSetup) -> Iterator[Alteration]:
 
     None counts if the sides differ in any, since one side may then derive what the other writes.
     """
-    found, name = [], ""
+    found, name, ports = [], "", set[int]()
     for side in (setup.base, setup.head):
         at = script_position(side.command)
         if at is None or not (script := side.tree / side.folder / side.command[at]).is_file():
             return
-        found.append([n for n in whole_numbers(script.read_bytes()) if n > _LARGEST_FACTOR])
-        name = script.name
+        source, name = script.read_bytes(), script.name
+        found.append([number for number in whole_numbers(source) if number > _LARGEST_FACTOR])
+        ports.update(map(int, _WRITTEN_PORT.findall(source)))
     if sorted(found[0]) == sorted(found[1]):
-        large = dict.fromkeys(number for number in found[0] if number >= LARGE_NUMBER)
+        large = dict.fromkeys(n for n in found[0] if n >= LARGE_NUMBER and n not in ports)
         yield from (Alteration("literal", number, name, number) for number in large)

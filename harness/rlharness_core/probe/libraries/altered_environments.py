@@ -86,7 +86,9 @@ def _once(act: Any, method: Any, env: Any, args: Any, kwargs: Any) -> Any:
 
 def _made(init: Any, env: Any, /, *args: Any, **kwargs: Any) -> None:
     init(env, *args, **kwargs)
-    if "action_space" in vars(env) and has_action_box(env):
+    # In Gymnasium 0.29 a vector is an environment too. Its box comes from those inside it.
+    is_vector = "single_action_space" in vars(env)
+    if "action_space" in vars(env) and has_action_box(env) and not is_vector:
         own = env.action_space
         low = own.low + SHIFT * (own.high - own.low)
         env.action_space = type(own)(low, low + STRETCH * (own.high - own.low), dtype=own.dtype)
