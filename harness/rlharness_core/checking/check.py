@@ -222,9 +222,13 @@ def _judge_seed(
     return _Judged(finding, own, [plain, own, *others], plans, explanation)
 
 
+def _ran_alike(setup: CheckSetup, pair: Pair) -> bool:
+    return setup.same_command and pair.base.python == pair.head.python
+
+
 def _refuse_if_nothing_was_compared(setup: CheckSetup, pair: Pair) -> None:
     used = any(t.own_code or t.read & setup.changes.paths for t in (pair.base, pair.head))
-    if not used and setup.same_command and pair.base.python == pair.head.python:
+    if not used and _ran_alike(setup, pair):
         raise SideError(
             "nothing was compared: no code of this repository ran, and both sides have "
             "the same settings and interpreter",
@@ -276,7 +280,7 @@ def _compare_computation(
     all_heads = [pair.head for each in judged for pair in each.traced]
     ever = diagnostics.observed(all_heads)
     ever = replace(ever, cut_short=all(head.cut_short for head in all_heads))
-    has_other_settings = not setup.same_command or last.base.python != last.head.python
+    has_other_settings = not _ran_alike(setup, last)
     varied = varied_request(setup.request, finding.ledger.variation, setup.head.command)
     warnings = [
         *_same_sides(setup, last),
@@ -327,7 +331,7 @@ def _gravity(finding: Finding) -> tuple[int, float]:
 
 
 def _same_sides(setup: CheckSetup, pair: Pair) -> Iterable[CheckWarning]:
-    if not setup.changes.paths and setup.same_command and pair.base.python == pair.head.python:
+    if not setup.changes.paths and _ran_alike(setup, pair):
         message = "both sides are the same code; to check the last commit, add `--base HEAD~1`"
         yield CheckWarning("no_change", message)
 

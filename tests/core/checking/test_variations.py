@@ -97,6 +97,22 @@ def test_a_setting_that_the_base_refuses_is_named_and_hides_no_other(script):
     assert project.check(PLAIN, variations=1).verdict == "changed"
 
 
+def test_no_variation_leads_to_another_server_or_gpu(script):
+    settings = ARGPARSE.replace(
+        "args = ",
+        """parser.add_argument("--server-port", type=int, default=8000)
+parser.add_argument("--gpu-id", type=int, default=1)
+parser.add_argument("--support", type=int, default=1)
+VIEWER_PORT = 5555
+args = """,
+    )
+    settings += "assert (args.server_port, args.gpu_id, VIEWER_PORT) == (80 * 100, 1, 55 * 101)"
+    project = script(BANDIT.format(settings=settings)).edit("/ temperature", "/ args.support")
+    result = project.check(PLAIN, variations=1)
+    assert "variation_narrowed" not in codes(result)
+    assert altered(result) == ["PYTHONHASHSEED=1", "--steps 7", "--temperature 0.7", "--support 2"]
+
+
 def test_short_episodes_wake_a_time_limit_and_its_cause_is_found_among_other_edits(script):
     project = script(setup="critic[0].weight.data *= 2")
     project.edit("reward, fell, _, _ =", "reward, fell, late, _ =")
@@ -139,6 +155,20 @@ def test_a_shifted_action_box_wakes_a_bound_that_is_taken_for_granted(script):
     result = result.check(PLAIN, **DEFAULTS)
     assert (result.verdict, altered(result)) == ("changed", ["a shifted action box"])
     assert not result.variation_command
+
+
+OLD_VECTOR = """\
+class Vector(gym.Env):
+    def __init__(self, inner):
+        self.single_action_space = self.action_space = inner.action_space
+vector = Vector(env)
+low, high = (torch"""
+
+
+def test_the_box_of_a_vector_that_is_an_environment_too_is_shifted_once(script):
+    text = BOX.replace("low, high = (torch", OLD_VECTOR)
+    project = script(text).edit("(env.action_space.low", "(vector.action_space.low")
+    assert outcome(project.check(PLAIN, variations=1)) == ("identical",)
 
 
 def test_rounding_stays_rounding_under_the_variations(script):
@@ -256,6 +286,20 @@ def test_each_value_is_checked_and_the_change_has_to_run_in_one_of_them(script):
     assert (result.verdict, result.name, result.checks[0].passed) == ("changed", "algo=b", True)
 
 
+def test_secrets_among_the_values_name_no_check(script, capfd):
+    project, keys = script().edit(*COMMENT), ["made-up-key-one", "made-up-key-two"]
+    command = [*COMMAND, "--api-key", "{account}"]
+    result = rlharness.check(command=command, each={"account": keys}, folder=project.folder)
+    assert [each.name for each in result.checks] == [
+        "account=<secret:API_KEY> #1",
+        "account=<secret:API_KEY> #2",
+    ]
+    stored = list((project.folder / ".rlharness").rglob("*"))
+    texts = [*capfd.readouterr(), *map(str, stored), repr(result)]
+    texts += [path.read_text("latin-1") for path in stored if path.is_file()]
+    assert not any("made-up-key" in text for text in texts)
+
+
 @pytest.mark.parametrize("each", [{"algo": "a,,b"}, {"algo": []}, {"other": "a,b"}])
 def test_bad_values_are_refused(script, each):
     with pytest.raises(rlharness.UsageError, match=r"algo|other"):
@@ -327,6 +371,23 @@ def test_a_pool_that_races_is_put_in_order(script):
     result = project.edit(*COMMENT).check()
     assert (result.verdict, "threads_ordered" in codes(result)) == ("identical", True)
     assert project.edit("5.0 * fell", "5.0").check().verdict == "changed"
+
+
+SLOW_STEP = """\
+adam = sys.modules["torch.optim.adam"]
+adam.adam = lambda *args, step=adam.adam, **kwargs: time.sleep(0.2) or step(*args, **kwargs)
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "chance"),
+    [("", "actor[2].bias.data[0] += 9"), (SLOW_STEP, "critic[2].bias.data += 1")],
+    ids=["the-first-action-is-the-same", "the-replay-is-stopped-within-a-step"],
+)
+def test_a_replay_does_not_vouch_for_a_head_by_chance(script, setup, chance):
+    unseeded = f"{chance} + random.SystemRandom().random()"
+    result = script(setup=setup, each_update="pass").edit("pass", unseeded).check()
+    assert (result.verdict, "head_not_repeatable" in codes(result)) == ("changed", True)
 
 
 def test_a_race_that_the_head_brings_is_a_change(script):

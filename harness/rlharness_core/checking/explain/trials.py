@@ -1,6 +1,5 @@
 """Run the head with some edits undone, and say what that did to a difference."""
 
-import contextlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,12 +13,11 @@ from rlharness_core.checking.explain.search import Outcome
 from rlharness_core.checking.explain.setting_edits import SettingEdit
 from rlharness_core.checking.gather.gatherer import Gatherer
 from rlharness_core.checking.gather.runs import Runs
-from rlharness_core.checking.gather.setup import RunOrder, SideRun
+from rlharness_core.checking.gather.setup import RunOrder
 from rlharness_core.checking.model.evidence import Evidence, Question, SideError
 from rlharness_core.checking.model.ledger import Ledger
 from rlharness_core.checking.model.orders import Conditions
 from rlharness_core.checking.model.trace import Trace
-from rlharness_core.execution.run import wait_for
 from rlharness_core.execution.watchdog import remove_folder
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count
@@ -49,12 +47,7 @@ class Trials:
         remove_folder(self._trials.pop(frozenset(edits)).runs.setup.head.tree)
 
     def run_at_once(self, trials: Sequence[Gatherer], conditions: Conditions) -> None:
-        order = RunOrder("head", conditions)
-        with contextlib.ExitStack() as stack:
-            started = (stack.enter_context(SideRun(trial.runs.setup, order)) for trial in trials)
-            runs = wait_for(started, meanwhile=lambda _: self.check.runs.mind_the_time())
-        for trial, run in zip(trials, runs, strict=True):
-            trial.runs.take(run)
+        self.check.runs.ahead([(trial.runs, RunOrder("head", conditions)) for trial in trials])
 
     def finding(self, trial: Gatherer) -> Finding:
         """What a check of it says."""

@@ -44,6 +44,7 @@ from rlharness_core.checking.model.orders import (
     Unseen,
 )
 from rlharness_core.checking.model.trace import FIRST_STAGE_OUTPUTS, Trace
+from rlharness_core.records.progress import note
 
 T = TypeVar("T")
 _LARGEST_COPIED_SOURCE_BYTES = 1 << 21
@@ -146,6 +147,11 @@ class Gatherer:
             wanted = [RunOrder(order.side, shorter, 1)]
             if order.side == "base" and not self._setup.undone:  # The head's turn comes next.
                 wanted.append(RunOrder("head", shorter, 1))
+            elif order.updates is None and pair.base.logged and not self._setup.undone:
+                # A logger nearly always has a time, for which a control run comes next.
+                note("running the head again, and the base with another clock and commit")
+                control = RunOrder("base", pair.conditions, repeat=1, is_control=True)
+                self.runs.ahead([(self.runs, wanted[0]), (self.runs, control)])
             again = self.runs.of(*wanted)[0]
             is_partial = again.cut_short and shorter != pair.conditions
         ledger = against_itself(
@@ -280,9 +286,13 @@ class Gatherer:
 
 def _follower_repeats(pair: Pair, replayed: Replayed, order: Repeat) -> bool:
     """Whether it did as the head did up to the first difference, after which it was forced."""
+    first = (pair.agreement.in_training or pair.agreement.differences)[0]
+    if first.stream is not None:
+        return False  # Two runs that draw at random often take the same action.
+    if first.optimizer_step > len(replayed.follower.step_times_ns):
+        return False  # It was stopped before it had recorded that step.
     own = compare_traces(pair.head, replayed.follower, order.released, partial=True).differences
-    differences = pair.agreement.in_training or pair.agreement.differences
-    return all(d.rank(pair.head) > differences[0].rank(pair.head) for d in own)
+    return all(difference.rank(pair.head) > first.rank(pair.head) for difference in own)
 
 
 def _control_runs(order: Control, conditions: Conditions, base: Trace) -> list[RunOrder]:

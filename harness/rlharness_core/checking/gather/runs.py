@@ -1,5 +1,6 @@
 """The runs of a check's sides. Each is made once, and some of the base's are kept for later."""
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from rlharness_core.checking.gather.setup import CheckSetup, RunOrder, SideRun, 
 from rlharness_core.checking.model.evidence import SideError
 from rlharness_core.checking.model.trace import Trace
 from rlharness_core.execution.inputs import input_key
+from rlharness_core.execution.run import wait_for
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import listed
 
@@ -41,8 +43,16 @@ class Runs:
             raise error
         return [result for result in results if isinstance(result, Trace)]
 
-    def take(self, run: SideRun) -> None:
-        """Keep a run that has ended. One that failed keeps that as its result."""
+    def ahead(self, wanted: Sequence[tuple["Runs", RunOrder]]) -> None:
+        """Make these side by side. One that fails raises only when it is asked for."""
+        missing = [(runs, order) for runs, order in wanted if not runs._find(order)]
+        with contextlib.ExitStack() as stack:
+            started = (stack.enter_context(SideRun(runs.setup, order)) for runs, order in missing)
+            ended = wait_for(started, self.setup.runs_at_once, lambda _: self.mind_the_time())
+        for (runs, _), run in zip(missing, ended, strict=True):
+            runs._take(run)
+
+    def _take(self, run: SideRun) -> None:
         try:
             run.raise_problem()
             self._results[run.order] = self.setup.trace_of(run)
