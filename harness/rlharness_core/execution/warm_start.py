@@ -109,11 +109,9 @@ class _ForkServer(contextlib.ExitStack):
 
     @property
     def has_ended(self) -> bool:
-        return (
-            bool(self._loaded)
-            and self._process is not None
-            and self._process.exit_code() is not None
-        )
+        """Whether it worked and is gone. An idle one may end before it was asked anything."""
+        code = self._process.exit_code() if self._process else None
+        return code == 0 or (code is not None and bool(self._loaded))
 
     @property
     def is_outdated(self) -> bool:
