@@ -313,9 +313,12 @@ class _YamlLoader(yaml.BaseLoader):
     """Builds no object that a tag names. An `OrderedDict` is written as pairs, and has keys too."""
 
 
+def _ordered_dict(loader: yaml.BaseLoader, node: Any) -> dict[Any, Any]:
+    return dict(*loader.construct_sequence(node, deep=True))
+
+
 _YamlLoader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
+    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict", _ordered_dict
 )
 
 
