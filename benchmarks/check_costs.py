@@ -70,7 +70,7 @@ EDITS = {
 }
 REGROUPED = ("large.py", ".square().mean()", ".div(3).square().mean().mul(9)")
 ENDLESS_PPO = ("PPO", "CartPole-v1", "10000000")
-OVERHEAD_PAIRS = 5
+REPEATS = 5
 
 
 def git(repository: Path, *words: str) -> None:
@@ -151,20 +151,16 @@ def plain_seconds(repository: Path, *words: str) -> float:
 
 
 def times(repository: Path) -> None:
-    """An endless script is set against a plain run of as many updates as the budget allows."""
-    short = ("PPO", "CartPole-v1", "4096")
-    plain_seconds(repository, "PPO", "CartPole-v1", "1")
-    check(repository, EDITS["a rename"], "--", sys.executable, "train.py", *short[:2], "1")
-    for words, plain_words, repeats in ((short, short, 5), (ENDLESS_PPO, (*short[:2], "12288"), 1)):
-        plain = statistics.median(plain_seconds(repository, *plain_words) for _ in range(repeats))
-        print(f"{words[-1]} env steps; a plain run takes {plain:.1f} s", flush=True)
-        for name, edit in EDITS.items():
-            command = ("--", sys.executable, "train.py", *words)
-            checks = sorted(
-                (check(repository, edit, *command) for _ in range(repeats)), key=lambda c: c[1]
-            )
-            line, seconds = checks[repeats // 2]
-            print(f"  {name}: {line}, {seconds / plain:.1f} times", flush=True)
+    """A first short run and check warm the caches, and do not count."""
+    task, command = ("PPO", "CartPole-v1"), ("--", sys.executable, "train.py")
+    plain_seconds(repository, *task, "1")
+    check(repository, EDITS["a rename"], *command, *task, "1")
+    plain = statistics.median(plain_seconds(repository, *task, "4096") for _ in range(REPEATS))
+    print(f"a plain run takes {plain:.1f} s", flush=True)
+    for name, edit in EDITS.items():
+        checks = [check(repository, edit, *command, *task, "4096") for _ in range(REPEATS)]
+        line, seconds = sorted(checks, key=lambda each: each[1])[REPEATS // 2]
+        print(f"{name}: {line}, {seconds / plain:.1f} times", flush=True)
 
 
 def outputs(repository: Path) -> None:
@@ -267,7 +263,7 @@ def overhead(repository: Path) -> None:
     runs = (("PPO", "CartPole-v1", "12288"), ("DQN", "CartPole-v1", "8000"))
     for words in (*runs, ("SAC", "Pendulum-v1", "800")):
         seconds: dict[bool, list[float]] = {False: [], True: []}
-        for probed in (False, True) * OVERHEAD_PAIRS:
+        for probed in (False, True) * REPEATS:
             with tempfile.TemporaryDirectory() as folder:
                 options = ProbeOptions(Tracing(), folder=folder)
                 variables = probe_variables(options, []) if probed else {}
