@@ -46,9 +46,6 @@ class Trials:
     def discard(self, edits: Sequence[Edit]) -> None:
         remove_folder(self._trials.pop(frozenset(edits)).runs.setup.head.tree)
 
-    def run_at_once(self, trials: Sequence[Gatherer], conditions: Conditions) -> None:
-        self.check.runs.ahead([(trial.runs, RunOrder("head", conditions)) for trial in trials])
-
     def finding(self, trial: Gatherer) -> Finding:
         """What a check of it says."""
         return judge(trial.until_decided(lambda e: decide(e, self.conditions, self.question)))
@@ -92,7 +89,8 @@ class Oracle:
             batch = subsets[at : at + at_once]
             note(f"looking for the cause: undoing {'; separately, '.join(map(_name, batch))}")
             trials = [self._trials.without([*self._undone, *subset]) for subset in batch]
-            self._trials.run_at_once(trials, self._conditions)
+            head = RunOrder("head", self._conditions)
+            self._trials.check.runs.ahead([(trial.runs, head) for trial in trials])
             for subset, trial in zip(batch, trials, strict=True):
                 try:
                     outcome = self._outcome(trial)

@@ -150,7 +150,8 @@ class Gatherer:
             elif order.updates is None and pair.base.logged and not self._setup.undone:
                 # A logger nearly always has a time, for which a control run comes next.
                 note("running the head again, and the base with another clock and commit")
-                control = RunOrder("base", pair.conditions, repeat=1, is_control=True)
+                coming = Control(Digests(order.conditions))
+                control, _ = _control_runs(coming, pair.conditions, pair.base)
                 self.runs.ahead([(self.runs, wanted[0]), (self.runs, control)])
             again = self.runs.of(*wanted)[0]
             is_partial = again.cut_short and shorter != pair.conditions
