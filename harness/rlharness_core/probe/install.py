@@ -25,6 +25,9 @@ from .libraries.generators import watch_draws
 from .libraries.loggers import watch_loggers
 from .libraries.ports import separate_ports
 from .libraries.precision import watch_precision
+from .libraries.ratios import watch_ratio
+from .libraries.samples import Freezer, SampleRecorder
+from .libraries.scripted_environments import note_time_limits, script_environments
 from .libraries.seeding import Seeder
 from .libraries.settings import alter_numbers, record_settings
 from .libraries.steps import watch_steps
@@ -36,7 +39,8 @@ from .wire.link import Link
 from .wire.log import Log
 from .wire.machine import describe_gpus
 from .wire.options import NESTED_VARIABLE, OPTIONS_VARIABLE, ProbeOptions, Tracing
-from .wire.records import FILES, TOPICS, TRACE_FORMAT, Format, Started, Used
+from .wire.records import AUDIT, FILES, TOPICS, TRACE_FORMAT, Format, Started, Used
+from .wire.script import Intervention
 
 logs: dict[str, Log] = {}
 """This process's logs by topic, for the script that runs an experiment and has metrics for one."""
@@ -47,7 +51,7 @@ def install() -> None:
         return
     options = ProbeOptions.load(os.environ[OPTIONS_VARIABLE])
     logs.update({topic: Log(options.folder, topic) for topic in TOPICS})
-    process, files, streams, updates = logs.values()
+    process, files, streams, updates, _ = logs.values()
     restore_import_path(options.import_path)
     if options.repository and options.tree:
         redirect_import_path(options.repository, options.tree)
@@ -99,6 +103,8 @@ def _trace(
         name_drawing_threads(process, options.tree or "")
     if tracing.shifts_action_box:
         shift_action_boxes()
+    if tracing.intervention:
+        _intervene(options, tracing.intervention, logs[AUDIT])
     watch_environments(StreamRecorder(streams, options, link))
     watch_loggers(streams)
     print_apart(options.folder)
@@ -114,3 +120,13 @@ def _trace(
         watch_precision(torch, process, tracing.in_float32)
 
     after_import("torch", watch_torch)
+
+
+def _intervene(options: ProbeOptions, intervention: Intervention, log: Log) -> None:
+    note_time_limits(log)
+    after_import("torch", lambda torch: watch_ratio(torch, log))
+    if intervention.is_scripted:
+        script_environments(log, options, intervention)
+    if intervention.isolates_samples:
+        after_import("torch", lambda torch: SampleRecorder(torch, log, intervention).install())
+        after_import("torch", lambda torch: watch_steps(torch, Freezer()))

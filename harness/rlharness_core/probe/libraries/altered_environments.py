@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..wire.imports import after_import
@@ -31,11 +32,12 @@ def shorten_episodes(max_episode_steps: int) -> None:
         "gymnasium.envs.registration",
         lambda module: cap_after_init(module.EnvSpec, "max_episode_steps"),
     )
+    on_time_limits(lambda cls: cap_after_init(cls, "_max_episode_steps"))
+
+
+def on_time_limits(patch: Callable[[Any], None]) -> None:
     for home in ("common", "time_limit"):  # The second is that of Gymnasium 0.29.
-        after_import(
-            f"gymnasium.wrappers.{home}",
-            lambda module: cap_after_init(module.TimeLimit, "_max_episode_steps"),
-        )
+        after_import(f"gymnasium.wrappers.{home}", lambda module: patch(module.TimeLimit))
 
 
 def shift_action_boxes() -> None:
@@ -43,10 +45,15 @@ def shift_action_boxes() -> None:
 
     Call before the environments are watched, so that the trainer's actions are those recorded.
     """
+    alter_innermost({"__init__": _made, "step": _stepped})
+
+
+def alter_innermost(acts: Mapping[str, Callable[..., Any]]) -> None:
+    """By method of an environment that is no wrapper, what is called with it in its place."""
 
     def watch(core: Any) -> None:
         def patch(cls: Any) -> None:
-            for name, act in (("__init__", _made), ("step", _stepped)):
+            for name, act in acts.items():
                 method = vars(cls).get(name)
                 if inspect.isfunction(method) and not issubclass(cls, core.Wrapper):
                     setattr(cls, name, _outermost(method, act))

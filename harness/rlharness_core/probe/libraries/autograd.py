@@ -4,7 +4,7 @@ import functools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 _FIRST_CALLS = 8
@@ -46,29 +46,33 @@ class Leaves:
         if distributed.is_available() and distributed.is_initialized():
             return
         if self._calls[site] <= _FIRST_CALLS or self._calls[site].bit_count() == 1:
-            for leaf in filter(self._is_real, _leaves_of(losses)):
+            leaves = (node.variable for node in nodes_of(losses) if hasattr(node, "variable"))
+            for leaf in (leaf for leaf in leaves if is_real(self._torch, leaf)):
                 if id(leaf) in self._seen and self._seen[id(leaf)]() is leaf:
                     self._lasting.append(self._seen[id(leaf)])
                 else:
                     self._seen[id(leaf)] = weakref.ref(leaf)
 
-    def _is_real(self, tensor: Any) -> bool:
-        """The compiler and `torch.func` differentiate stand-ins that have no memory."""
-        torch = self._torch
-        return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not (
-            torch._is_functional_tensor(tensor)
-            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        )
+
+def is_real(torch: Any, tensor: Any) -> bool:
+    """The compiler and `torch.func` differentiate stand-ins that have no memory."""
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not (
+        torch._is_functional_tensor(tensor)
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
 
 
-def _leaves_of(losses: Any) -> Iterator[Any]:
+def nodes_of(losses: Any) -> list[Any]:
     roots = losses if isinstance(losses, list | tuple) else [losses]
-    nodes = [node for root in roots if (node := getattr(root, "grad_fn", None))]
-    visited = set(nodes)
+    return nodes_from([node for root in roots if (node := getattr(root, "grad_fn", None))])
+
+
+def nodes_from(roots: list[Any], passes: Callable[[Any], bool] = lambda _: True) -> list[Any]:
+    """The graph behind these nodes, up to and with those that it cannot pass."""
+    nodes, visited = [*roots], set(roots)
     for node in nodes:  # The list grows as it is walked.
-        if hasattr(node, "variable"):
-            yield node.variable
-        for earlier, _ in node.next_functions:
+        for earlier, _ in node.next_functions if passes(node) else ():
             if earlier is not None and earlier not in visited:
                 visited.add(earlier)
                 nodes.append(earlier)
+    return nodes

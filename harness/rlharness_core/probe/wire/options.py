@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .script import Intervention
+
 OPTIONS_VARIABLE = "RLHARNESS_PROBE"
 NESTED_VARIABLE = "RLHARNESS_IN_PYTHON"
 """Set in the processes that a probed one starts."""
@@ -61,6 +63,7 @@ class Tracing:
     disturbed: dict[str, int] = field(default_factory=dict)
     """By stream, the step from which on its results are falsified, to see what follows them."""
     disturbs_upwards: bool = True
+    intervention: Intervention | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ class ProbeOptions:
     def load(path: str) -> "ProbeOptions":
         table = json.loads(Path(path).read_text(encoding="utf-8"))
         if tracing := table.pop("tracing"):
-            replaying = tracing.pop("replaying")
-            tracing = Tracing(**tracing, replaying=replaying and Replaying(**replaying))
+            for name, kind in (("replaying", Replaying), ("intervention", Intervention)):
+                tracing[name] = tracing[name] and kind(**tracing[name])
+            tracing = Tracing(**tracing)
         return ProbeOptions(**table, tracing=tracing)

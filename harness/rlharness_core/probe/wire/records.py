@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 TRACE_FORMAT = 3
-TOPICS = PROCESS, FILES, STREAMS, UPDATES = "process", "files", "streams", "updates"
+TOPICS = PROCESS, FILES, STREAMS, UPDATES, AUDIT = "process", "files", "streams", "updates", "audit"
 KERNEL_CHOICES = ("foreach", "fused", "capturable", "differentiable")
 """The keys of a torch optimizer's parameter group that only choose how its update is computed."""
 PRINTED_FILE = "printed"
@@ -331,3 +331,51 @@ class StoppedAtBudget(NamedTuple):
 @_kind("jittered")
 class Jittered(NamedTuple):
     """From the next optimizer step on, jitter has moved a parameter."""
+
+
+# The topic `audit`.
+
+
+@_kind("time_limit")
+class TimeLimitMade(NamedTuple):
+    """An environment has been given a time limit."""
+
+
+@_kind("scripted")
+class ScriptedEpisode(NamedTuple):
+    """An environment begins an episode of the script."""
+
+    env: int
+    episode: int
+    steps_before: int
+    """Of the episode before it, or 0 if no reset came between them."""
+    observation_size: int
+
+
+@_kind("samples")
+class Samples(NamedTuple):
+    """One batch's gradient at a network's last layer, by row."""
+
+    layer: int
+    outputs: int
+    network: float
+    keys: list[int]
+    sizes: list[float]
+
+
+@_kind("mode")
+class TrainedInMode(NamedTuple):
+    """A gradient has passed a layer that behaves otherwise under `eval()`."""
+
+    layer: int
+    kind: str
+    is_training: bool
+
+
+@_kind("ratio")
+class FirstRatio(NamedTuple):
+    """How far the first clipped ratios are from 1."""
+
+    samples: int
+    ninth_decile: float
+    largest: float
