@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlharness_core.records.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
+    from rlharness._api.audit import audit as audit
     from rlharness._api.bisect import bisect as bisect
     from rlharness._api.check import check as check
     from rlharness._api.check_all import check_all as check_all
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "UsageError",
+    "audit",
     "bisect",
     "check",
     "check_all",

@@ -16,6 +16,7 @@ import pytest
 import rlharness
 
 if TYPE_CHECKING:
+    from rlharness_core.checking.audit.result import AuditResult
     from rlharness_core.checking.model.result import CheckResult
 
 _PROPERTY = "rlharness"
@@ -34,7 +35,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "rlharness: a named check, or a test with rlharness_check")
+    config.addinivalue_line(
+        "markers", "rlharness: a named check, or a test with a check or an audit"
+    )
 
 
 @pytest.fixture
@@ -46,6 +49,27 @@ def rlharness_check(request: pytest.FixtureRequest) -> Callable[..., CheckResult
         return _run(request.node, experiment, options)
 
     return check
+
+
+@pytest.fixture
+def rlharness_audit(request: pytest.FixtureRequest) -> Callable[..., AuditResult]:
+    """`rlharness.audit` from pytest's root folder. It fails the test unless that is `sound`."""
+
+    def audit(experiment: str | Path | None = None, **options: Any) -> AuditResult:
+        from rlharness_core.checking.audit.text import audit_text
+
+        __tracebackhide__ = True
+        try:
+            given: dict[str, Any] = {"folder": request.config.rootpath, **options}
+            result = rlharness.audit(experiment, **given)
+        except rlharness.UsageError as error:
+            raise pytest.fail.Exception(f"rlharness: {error}", pytrace=False) from None
+        request.node.user_properties.append((_PROPERTY, audit_text(result)))
+        if not result.passed:
+            pytest.fail(audit_text(result), pytrace=False)
+        return result
+
+    return audit
 
 
 def _run(item: pytest.Item, experiment: str | Path | None, options: dict[str, Any]) -> CheckResult:
@@ -118,7 +142,8 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
         path = session.config.rootpath / "pyproject.toml"
         items.extend(session.genitems(_NamedChecks.from_parent(session, path=path)))
     for item in items:
-        if isinstance(item, _NamedCheck) or "rlharness_check" in getattr(item, "fixturenames", ()):
+        fixtures = {"rlharness_check", "rlharness_audit"} & {*getattr(item, "fixturenames", ())}
+        if isinstance(item, _NamedCheck) or fixtures:
             item.add_marker("rlharness")
 
 

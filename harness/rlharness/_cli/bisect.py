@@ -7,6 +7,7 @@ from dataclasses import asdict
 import rlharness
 from rlharness._cli.check import add_check_options, check_options
 from rlharness._cli.shared import Outcome
+from rlharness_core.checking.model.request import FLAGS
 from rlharness_core.records.verdicts import exit_code
 
 
@@ -16,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bad", metavar="REV", default="HEAD", help="a later one that does not (HEAD)"
     )
-    add_check_options(parser, for_bisect=True)
+    add_check_options(parser, [key for key, flag in FLAGS.items() if flag.in_bisect])
 
 
 def execute(arguments: Namespace) -> Outcome:

@@ -2,7 +2,7 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import rlharness
@@ -19,13 +19,13 @@ def configure(parser: ArgumentParser) -> None:
     add_check_options(parser)
 
 
-def add_check_options(parser: ArgumentParser, *, for_bisect: bool = False) -> None:
-    """Add a flag for each option that `CheckRequest` declares."""
+def add_check_options(parser: ArgumentParser, keys: Collection[str] = FLAGS) -> None:
+    """Add a flag for each of these options of `CheckRequest`."""
     about = "a file, a preset, or a check named in pyproject.toml"
     parser.add_argument("experiment", nargs="?", metavar="EXPERIMENT", help=about)
     parser.set_defaults(command=[])
     for key, flag in FLAGS.items():
-        if for_bisect and not flag.in_bisect:
+        if key not in keys:
             continue
         shared: dict[str, Any] = {"dest": key, "help": flag.help}
         if TYPES[key] in (bool, bool | None):

@@ -27,6 +27,7 @@ EXIT_INTERRUPTED = 130
 COMMANDS = {
     "demo": ("demo", "check two refactors and train PPO in a throwaway repository"),
     "check": ("check", "say whether a change alters what a trainer does"),
+    "audit": ("audit", "find faults that a trainer has always had"),
     "bisect": ("bisect", "find the commit that altered what a trainer does"),
     "run": ("run", "train the seeds of an experiment or a command, and track them"),
     "resume": ("resume", "go on with an interrupted run"),

@@ -124,7 +124,7 @@ def _run(
         from rlharness_core.checking.gather.learning import validate_learning
 
         validate_learning(request)
-    experiment = _load_experiment(request)
+    experiment = load_requested_experiment(request)
     if experiment and len(experiment.envs) > 1 and not request.envs:
         request = replace(request, envs=tuple(experiment.envs))
     seeds = request.seeds or (experiment.seeds[:1] if experiment else (0,))
@@ -178,7 +178,7 @@ def _refuse_the_same_sides(setup: CheckSetup, changed: Collection[str]) -> None:
         )
 
 
-def _load_experiment(request: CheckRequest) -> Experiment | None:
+def load_requested_experiment(request: CheckRequest) -> Experiment | None:
     if request.experiment is None:
         return None
     file = request.folder / request.experiment

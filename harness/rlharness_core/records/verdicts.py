@@ -5,6 +5,7 @@ from typing import Literal
 Verdict = Literal[
     "identical", "rounding", "changed", "better", "no-worse", "regressed", "inconclusive", "error"
 ]
+AuditVerdict = Literal["sound", "faulty", "inconclusive", "error"]
 Requirement = Literal["identical", "rounding", "no-worse"]
 
 EXIT_PASSED = 0
@@ -25,7 +26,7 @@ def gravity(verdict: Verdict, passed: bool) -> tuple[int, bool]:
     return codes.index(exit_code(verdict, passed)), verdict != "identical"
 
 
-def exit_code(verdict: Verdict, passed: bool) -> int:
+def exit_code(verdict: Verdict | AuditVerdict, passed: bool) -> int:
     """The process exit code for a verdict."""
     if verdict == "error":
         return EXIT_ERROR

@@ -237,6 +237,7 @@ class SideRun:
             replaying=self._replaying,
             disturbed=dict(order.disturbed),
             disturbs_upwards=order.repeat % 2 == 1,
+            intervention=conditions.intervention,
         )
         options = ProbeOptions(tracing, shifted_clock=order.is_control)
         shared = [Path(self._replaying.spool)] if self._replaying else []
@@ -338,6 +339,7 @@ def _failure(
         updates=trace.most_updates,
         had_begun=bool(trace.step_times_ns or trace.streams),
         has_hung=has_hung,
+        has_diverged=any(what.startswith("parameter") for _, what in trace.non_finite),
     )
 
 

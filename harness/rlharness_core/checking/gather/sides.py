@@ -87,13 +87,13 @@ def prepare_sides(
     sides = []
     for label, (revision, python, settings) in options.items():
         tree = workspace / label
-        version = versions.of_working_tree() if revision is None else versions.of_commit(revision)
+        name = revision or WORKING_TREE
+        version = versions.of_working_tree() if name == WORKING_TREE else versions.of_commit(name)
         missing = check_out(version, tree)
         _lend(repository, tree, lent)
         folder = here.relative_to(repository).as_posix()
         roots = [*asked_roots, *_own_roots(tree, folder)]
         interpreter = find_interpreter(python) if python else None
-        name = revision or WORKING_TREE
         side = Side(
             label, name, version, tree, (), folder, interpreter, lent=tuple(lent), missing=missing
         )

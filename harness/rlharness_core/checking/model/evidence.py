@@ -25,11 +25,14 @@ class SideError(Exception):
         updates: int = 0,
         had_begun: bool = False,
         has_hung: bool = False,
+        has_diverged: bool = False,
     ) -> None:
         """`had_begun` says whether it had taken a step of an environment or an optimizer."""
         super().__init__(summary)
         self.advice, self.output, self.side = advice, output, side
         self.updates, self.had_begun, self.has_hung = updates, had_begun, has_hung
+        self.has_diverged = has_diverged
+        """Whether a parameter had become NaN or infinite."""
 
 
 class MissingEvidenceError(Exception):

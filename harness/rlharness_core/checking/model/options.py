@@ -160,7 +160,7 @@ def varied_request(
     return request if variation else None
 
 
-def command_line(request: CheckRequest) -> str:
+def command_line(request: CheckRequest, subcommand: str = "check") -> str:
     """The shell command that makes this request."""
     flags: dict[str, Any] = {}
     for key, flag in FLAGS.items():
@@ -174,4 +174,4 @@ def command_line(request: CheckRequest) -> str:
         else:
             flags[str(flag.name)] = shlex.join(value) if key in COMMANDS else value
     experiment = [] if request.command else [request.experiment]
-    return text.command_line("check", experiment, flags, request.command)
+    return text.command_line(subcommand, experiment, flags, request.command)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from rlharness_core.checking.model.variations import Alteration, AlterationKind, Variation
 from rlharness_core.probe.wire.parts import Part
+from rlharness_core.probe.wire.script import Intervention
 
 SideName = Literal["base", "head"]
 DrawPairing = Literal["own", "by site", "in order"]
@@ -27,6 +28,8 @@ class Conditions:
     in_float32: bool = False
     from_files: Path | None = None
     """Run only the second command, and start it from these files, which the base's first wrote."""
+    intervention: Intervention | None = None
+    """Set in the runs of an audit."""
     # Gathering sets the rest, where it takes that to line the sides up.
     by_slot: bool = False
     """Record each slot of a vector environment as an environment of its own."""

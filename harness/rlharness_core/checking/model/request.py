@@ -113,3 +113,8 @@ DEFAULTS = CheckRequest(Path())
 TABLES = [key for key, declared in TYPES.items() if declared == _Table]
 COMMANDS = ["command", *(key for key, flag in FLAGS.items() if flag.metavar == "'COMMAND'")]
 LISTS = [key for key in FLAGS if TYPES[key] == tuple[str, ...] and key not in COMMANDS]
+AUDIT_OPTIONS = (
+    *("seeds", "settings", "source_roots", "with_ignored"),
+    *("optimizer_steps", "timeout_seconds", "jobs"),
+)
+"""Those that say how one trainer runs."""

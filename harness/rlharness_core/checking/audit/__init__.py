@@ -1,0 +1,1 @@
+"""Intervene in one trainer, and test what any correct one must satisfy."""

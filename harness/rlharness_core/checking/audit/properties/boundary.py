@@ -1,0 +1,54 @@
+"""Raise the first reward of an episode. No step before it, or elsewhere, may feel that."""
+
+from rlharness_core.checking.audit.credit import STILL, Credit
+from rlharness_core.checking.audit.play import following, next_start
+from rlharness_core.checking.audit.result import Answer, holds, violated
+from rlharness_core.checking.audit.subject import Subject, require
+from rlharness_core.probe.wire.script import Moment
+from rlharness_core.records.text import count
+
+HOLDS_IF = (
+    "No reward is credited across an episode's end or to another environment, "
+    "and the autoreset step is not trained on"
+)
+
+
+def test(subject: Subject, credit: Credit) -> Answer:
+    moved = {at for at, size in credit.effects(credit.past_the_ends).items() if size > STILL}
+    for last in _by_age(moved & set(map(following, credit.play.last_steps)))[:1]:
+        start = next_start(last)
+        if last in credit.reached(credit.altered([start], [start]), last):
+            return violated(
+                "an episode's last observation is trained on, as if it led to the next episode",
+                "Since Gymnasium 1, a vector resets in the step after an end, and ignores that "
+                "step's action. Leave it out of the loss, or set `autoreset_mode` to same-step.",
+            )
+
+    has_moved_elsewhere = any(at.step for at in moved)
+    for end in credit.ends:
+        samples = credit.doubtful(last_steps := credit.last_steps(end))
+        if not samples and has_moved_elsewhere:
+            samples = credit.first_trained_on(last_steps)
+        for sample in samples[:1]:
+            reached = credit.reached(credit.altered([next_start(sample)]), sample)
+            if elsewhere := [at for at in reached if at.env != sample.env or at > sample]:
+                require(credit.bootstraps(), "environments share a baseline, as in a group")
+                return violated(
+                    f"one reward moved {count(len(elsewhere), 'step')} of another environment, "
+                    "or of a later episode",
+                    "Time and environments are mixed up. Compute returns along time before "
+                    "flattening, and flatten all arrays in the same order.",
+                )
+            if reached:
+                return violated(
+                    f"after {end}, the next episode's first reward moved "
+                    f"{count(len(reached), 'earlier step')}",
+                    "A return, a trace or an n-step window runs on across the end. "
+                    "Cut it where `terminated or truncated`.",
+                )
+    return holds("an episode's first reward moved no step before it, and none elsewhere")
+
+
+def _by_age(samples: set[Moment]) -> list[Moment]:
+    """An early one has the most later steps to hold it against."""
+    return sorted(samples, key=lambda at: (at.episode, at.env))

@@ -1,0 +1,39 @@
+"""An audit's result for the terminal and as JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rlharness_core.checking.audit.result import AuditResult, Reach
+from rlharness_core.records.text import count, printable
+
+RESULT_FORMAT = 1
+_OUTPUT_LINES = 25
+_ORDER = ("violated", "holds", "not-tested")
+
+
+def audit_text(result: AuditResult) -> str:
+    lines = []
+    for each in sorted(result.properties, key=lambda each: _ORDER.index(each.status)):
+        lines.append(f"{each.name:12} {each.status:11} {each.evidence}")
+        lines += [f"{'':24} {each.advice}"] if each.advice else []
+    lines += [f"measured: {reach_sentence(result.reach)}"] if result.reach else []
+    lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
+    lines += [result.advice] if result.advice else []
+    lines += [f"report: {result.report}"] if result.report else []
+    headline = f"{result.verdict.upper()}  {result.summary}"
+    return printable("\n".join([headline, *(f"  {line}".rstrip() for line in lines)]))
+
+
+def reach_sentence(reach: Reach) -> str:
+    if not reach.steps:
+        return "a reward reaches only its own step"
+    far = "" if reach.steps == reach.episode_steps - 1 else f" {count(reach.steps, 'step')}"
+    factor = f" by a factor of {reach.factor:.3g} a step" if reach.factor else ""
+    return f"a reward reaches back{far}{factor}"
+
+
+def audit_json(result: AuditResult) -> dict[str, Any]:
+    data = {"format": RESULT_FORMAT, "passed": result.passed, **asdict(result)}
+    if reach := result.reach:
+        data["reach"] = {"steps": reach.steps, "factor": reach.factor, **asdict(reach)}
+    return data
