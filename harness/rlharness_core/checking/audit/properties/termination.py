@@ -9,7 +9,8 @@ from rlharness_core.probe.wire.script import BOTH, TERMINATION
 HOLDS_IF = "Nothing after a true end matters, also when that falls on the time limit"
 _ADVICE = {
     TERMINATION: "The next value is not masked at a termination, or the mask is a step off. "
-    "Multiply it by `1 - terminated` of the same step.",
+    "Multiply it by `1 - terminated` of the same step. If your tasks never terminate, add "
+    "`--allow termination`.",
     BOTH: "A step that is both terminated and truncated is taken for a time limit. "
     "Bootstrap only where `truncated and not terminated`.",
 }
