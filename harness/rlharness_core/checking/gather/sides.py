@@ -87,7 +87,7 @@ def prepare_sides(
     sides = []
     for label, (revision, python, settings) in options.items():
         tree = workspace / label
-        name = revision or WORKING_TREE
+        name = WORKING_TREE if revision is None else revision
         version = versions.of_working_tree() if name == WORKING_TREE else versions.of_commit(name)
         missing = check_out(version, tree)
         _lend(repository, tree, lent)
