@@ -25,7 +25,6 @@ STILL = 1e-5
 CLEAR = 100 * STILL
 MOST = 0.9
 _FEWEST_WITNESSES = 2
-_TRIES = 2
 COUPLED = "all samples of a batch move together, as under a normaliser, so none can be followed"
 
 
@@ -184,19 +183,19 @@ class Credit:
         return self.altered(starts, [*starts, *map(following, ended)])
 
     def doubtful(self, samples: Collection[Moment]) -> list[Moment]:
-        """Those to try one by one, unless some were seen with all ends altered, and none moved."""
+        """One to try by itself, unless some were seen with all ends altered, and none moved."""
         effects = self.effects(self.past_the_ends)
         if not any(at in effects for at in samples):
             return self.first_trained_on(samples)
         moved = (at for at in samples if effects.get(at, 0) > STILL)
-        return sorted(moved, key=lambda at: at.episode)[:_TRIES]
+        return sorted(moved, key=lambda at: at.episode)[:1]
 
     def first_trained_on(self, samples: Collection[Moment]) -> list[Moment]:
         wanted = set(samples)
         batches = (batch for batch in self.play.batches if batch.layer == self._critic)
         found = [at for batch in batches for _, at in self.play.rows(batch) if at in wanted]
         require(found, "no batch that was seen holds the last step of such an episode")
-        return list(dict.fromkeys(found))[:_TRIES]
+        return found[:1]
 
     def reached(
         self, conditions: Conditions, sample: Moment, but: Moment | None = None
@@ -207,8 +206,9 @@ class Credit:
         `but` is one whose own observation was swapped.
         """
         start, found, is_still = next_start(sample), set[Moment](), False
-        is_misplaced = self.effects(conditions).get(start, math.inf) <= STILL
-        for response in self.responses(conditions):
+        responses = self.responses(conditions)
+        is_misplaced = _largest(responses).get(start, math.inf) <= STILL
+        for response in responses:
             effects = {at: size for at, size in response.effects.items() if at != but}
             later = [size for at, size in effects.items() if at.env == start.env and at > start]
             others = {

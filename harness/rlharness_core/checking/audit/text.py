@@ -4,10 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from rlharness_core.checking.audit.result import AuditResult, Reach
-from rlharness_core.records.text import count, printable
+from rlharness_core.checking.explain.text import answer_text
+from rlharness_core.records.text import count
 
 RESULT_FORMAT = 1
-_OUTPUT_LINES = 25
 _ORDER = ("violated", "holds", "not-tested")
 
 
@@ -17,11 +17,9 @@ def audit_text(result: AuditResult) -> str:
         lines.append(f"{each.name:12} {each.status:11} {each.evidence}")
         lines += [f"{'':24} {each.advice}"] if each.advice else []
     lines += [f"measured: {reach_sentence(result.reach)}"] if result.reach else []
-    lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
-    lines += [result.advice] if result.advice else []
-    lines += [f"report: {result.report}"] if result.report else []
-    headline = f"{result.verdict.upper()}  {result.summary}"
-    return printable("\n".join([headline, *(f"  {line}".rstrip() for line in lines)]))
+    return answer_text(
+        result.verdict, result.summary, lines, result.output, result.advice, result.report
+    )
 
 
 def reach_sentence(reach: Reach) -> str:

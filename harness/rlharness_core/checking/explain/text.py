@@ -51,10 +51,19 @@ def check_text(result: CheckResult) -> str:
     lines += _untested(result)
     shown = [warning for warning in result.warnings if warning.message not in result.not_compared]
     lines += [f"warning [{warning.code}]: {warning.message}" for warning in shown]
-    lines += [f"| {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]]
-    lines += [result.advice] if result.advice else []
-    lines += [f"report: {result.report}"] if result.report else []
-    headline = f"{result.verdict.upper()}  {result.summary}"
+    return answer_text(
+        result.verdict, result.summary, lines, result.output, result.advice, result.report
+    )
+
+
+def answer_text(
+    verdict: str, summary: str, findings: Iterable[str], output: str, advice: str, report: object
+) -> str:
+    """The layout that a check and an audit share. `output` is that of a run that failed."""
+    lines = [*findings, *(f"| {line}" for line in output.splitlines()[-_OUTPUT_LINES:])]
+    lines += [advice] if advice else []
+    lines += [f"report: {report}"] if report else []
+    headline = f"{verdict.upper()}  {summary}"
     return printable("\n".join([headline, *(f"  {line}".rstrip() for line in lines)]))
 
 

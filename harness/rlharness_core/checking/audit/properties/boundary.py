@@ -29,7 +29,7 @@ def test(subject: Subject, credit: Credit) -> Answer:
         samples = credit.doubtful(last_steps := credit.last_steps(end))
         if not samples and has_moved_elsewhere:
             samples = credit.first_trained_on(last_steps)
-        for sample in samples[:1]:
+        for sample in samples:
             reached = credit.reached(credit.altered([next_start(sample)]), sample)
             if elsewhere := [at for at in reached if at.env != sample.env or at > sample]:
                 require(credit.bootstraps(), "environments share a baseline, as in a group")

@@ -18,7 +18,7 @@ _ADVICE = {
 
 def test(subject: Subject, credit: Credit) -> Answer:
     for end in (end for end in credit.ends if end in _ADVICE):
-        for sample in credit.doubtful(credit.last_steps(end))[:1]:
+        for sample in credit.doubtful(credit.last_steps(end)):
             last = following(sample)
             swapped = credit.altered(swapped=[last, next_start(sample)])
             if sample in credit.reached(swapped, sample, but=last):
