@@ -64,9 +64,7 @@ def rlharness_audit(request: pytest.FixtureRequest) -> Callable[..., AuditResult
             result = rlharness.audit(experiment, **given)
         except rlharness.UsageError as error:
             raise pytest.fail.Exception(f"rlharness: {error}", pytrace=False) from None
-        request.node.user_properties.append((_PROPERTY, audit_text(result)))
-        if not result.passed:
-            pytest.fail(audit_text(result), pytrace=False)
+        _conclude(request.node, audit_text(result), result.passed)
         return result
 
     return audit
@@ -86,11 +84,15 @@ def _run(item: pytest.Item, experiment: str | Path | None, options: dict[str, An
     has_no_change = result.verdict == "error" and "no_change" in (w.code for w in result.warnings)
     if has_no_change and not os.environ.get("CI"):  # There, a forgotten base must not go unseen.
         pytest.skip("rlharness: nothing has changed since HEAD; name a base with --rlharness-base")
-    # Unlike a list of our own, a property reaches the summary from xdist's workers too.
-    item.user_properties.append((_PROPERTY, check_text(result)))
-    if not result.passed:
-        pytest.fail(check_text(result), pytrace=False)
+    _conclude(item, check_text(result), result.passed)
     return result
+
+
+def _conclude(item: pytest.Item, text: str, has_passed: bool) -> None:
+    # Unlike a list of our own, a property reaches the summary from xdist's workers too.
+    item.user_properties.append((_PROPERTY, text))
+    if not has_passed:
+        pytest.fail(text, pytrace=False)
 
 
 def _lacks_only_coverage(result: CheckResult) -> bool:

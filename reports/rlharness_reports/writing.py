@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -87,6 +88,11 @@ def copy_stored(files: Mapping[str, Path | bytes], path: Path) -> tuple[Path, ..
 def file_stem(name: str) -> str:
     """A name of any kind, reduced to what every file system and link accepts."""
     return "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:60].strip("-") or "unnamed"
+
+
+def dated_name(name: str) -> str:
+    """Of a new HTML report, among those that a project keeps."""
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(name)}-{uuid4().hex[:4]}.html"
 
 
 def _image_folder(path: Path) -> Path:

@@ -1,7 +1,5 @@
 """`rlharness.audit`."""
 
-import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +14,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.sources.project import state_dir
 from rlharness_reports.audit_report import audit_page
-from rlharness_reports.writing import file_stem, format_of, write_page
+from rlharness_reports.writing import dated_name, format_of, write_page
 
 
 def audit(
@@ -39,12 +37,12 @@ def audit(
         format_of(Path(report))
     request = build_request(experiment, options)
     result = run_audit(request, [allow] if isinstance(allow, str) else allow)
-    name = f"{time.strftime('%Y%m%d-%H%M%S')}-audit-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
+    name = dated_name(f"audit {result.name}")
     try:
         page = audit_page(result)
         if report is not None:
             write_page(page, Path(report))
-        (kept,) = write_page(page, state_dir(request.folder) / "reports" / f"{name}.html")
+        (kept,) = write_page(page, state_dir(request.folder) / "reports" / name)
     except (OSError, UsageError) as error:  # A full disk costs the report, never the verdict.
         note(f"this audit's report was not written: {error}")
         return result

@@ -3,8 +3,6 @@
 import contextlib
 import json
 import threading
-import time
-import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +18,13 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.verdicts import gravity
 from rlharness_core.sources.project import state_dir
 from rlharness_reports.check_report import check_page
-from rlharness_reports.writing import copy_stored, file_stem, format_of, write_every_format
+from rlharness_reports.writing import (
+    copy_stored,
+    dated_name,
+    file_stem,
+    format_of,
+    write_every_format,
+)
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store
@@ -95,10 +99,7 @@ def _kept(
             pages = {name: path for name, path in files.items() if name != "check.json"}
             if report is not None:
                 copy_stored(pages, Path(report))
-            name = (
-                f"{time.strftime('%Y%m%d-%H%M%S')}-{file_stem(result.name)}-{uuid.uuid4().hex[:4]}"
-            )
-            (kept,) = copy_stored(pages, state_dir(folder) / "reports" / f"{name}.html")
+            (kept,) = copy_stored(pages, state_dir(folder) / "reports" / dated_name(result.name))
         except (OSError, UsageError) as error:  # A full disk costs the report, never the verdict.
             warning = CheckWarning("not_recorded", f"this check's report was not written: {error}")
             return replace(result, warnings=(*result.warnings, warning))

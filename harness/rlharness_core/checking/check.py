@@ -26,8 +26,8 @@ from rlharness_core.checking.gather.planning import (
 )
 from rlharness_core.checking.gather.question import question_for
 from rlharness_core.checking.gather.runs import Runs
-from rlharness_core.checking.gather.setup import CheckSetup
-from rlharness_core.checking.gather.sides import Side, prepare_sides
+from rlharness_core.checking.gather.setup import CheckSetup, set_up
+from rlharness_core.checking.gather.sides import Side
 from rlharness_core.checking.gather.trace_reader import used_packages
 from rlharness_core.checking.model.evidence import Question, SideError
 from rlharness_core.checking.model.options import command_line, varied_request
@@ -47,12 +47,11 @@ from rlharness_core.experiments.loading import load_experiment
 from rlharness_core.probe.wire.machine import describe_gpus
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import labelled
-from rlharness_core.records.secrets import Secrets, find_secrets, masked
+from rlharness_core.records.secrets import Secrets, masked
 from rlharness_core.records.text import count, listed
 from rlharness_core.running.capacity import local_capacity
 from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.git import repository_root
-from rlharness_core.sources.privacy import private_texts
 from rlharness_core.sources.project import state_dir
 
 if TYPE_CHECKING:
@@ -134,8 +133,8 @@ def _run(
         argv = with_interpreter(request.command or own_command(python, ""), python)
         warm_up(argv, python)
         containment()
-        base, head = prepare_sides(request, experiment, repository, workspace)
-        changes = Changes(base.version, head.version, (base.tree, head.tree))
+        setup = set_up(request, experiment, repository, workspace)
+        base, head, changes, secrets = setup.base, setup.head, setup.changes, setup.secrets
         result = CheckResult(
             name=request.name or (experiment.name if experiment else command_name(request.command)),
             verdict="error",
@@ -149,10 +148,6 @@ def _run(
             diff=changes.diff,
         )
         meanwhile()
-        given = [(s.command, s.then, s.experiment and s.experiment.settings) for s in (base, head)]
-        texts = private_texts(repository, head.version.untracked_data)
-        secrets = find_secrets(given, request.settings, texts=texts)
-        setup = CheckSetup(request, repository, workspace, base, head, changes, secrets)
         if (question := question_for(setup)).variations and not question.is_harmless(Course()):
             warm_up(argv, python, question.hash_seed)
         try:

@@ -2,19 +2,18 @@
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rlharness_core.changes.finding import Changes
 from rlharness_core.checking.audit.credit import Credit
 from rlharness_core.checking.audit.properties import PROPERTIES, optimizer
 from rlharness_core.checking.audit.result import Answer, AuditResult, CannotTellError, Property
 from rlharness_core.checking.audit.subject import Subject
 from rlharness_core.checking.check import load_requested_experiment
-from rlharness_core.checking.gather.setup import CheckSetup
-from rlharness_core.checking.gather.sides import WORKING_TREE, prepare_sides
+from rlharness_core.checking.gather.setup import set_up
 from rlharness_core.checking.model.evidence import SideError
 from rlharness_core.checking.model.options import command_line
 from rlharness_core.checking.model.request import CheckRequest
@@ -24,11 +23,10 @@ from rlharness_core.execution.watchdog import scratch_folder
 from rlharness_core.experiments.values import suggestion
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
-from rlharness_core.records.secrets import find_secrets, masked
+from rlharness_core.records.secrets import masked
 from rlharness_core.running.command_loading import command_name
 from rlharness_core.sources.files import walk
 from rlharness_core.sources.git import git, repository_root
-from rlharness_core.sources.privacy import private_texts
 
 MOST_FILES, MOST_BYTES = 20_000, 1 << 30
 """Of a folder outside of git, where nothing says which files are the project's."""
@@ -47,15 +45,9 @@ def run_audit(request: CheckRequest, allowed: Collection[str]) -> AuditResult:
         warm_up(request.command or own_command(None, ""), None)
         if (repository := repository_root(request.folder)) is None:
             request = _in_a_repository(request, repository := workspace / "project")
-        request = replace(request, base=WORKING_TREE)
-        base, head = prepare_sides(request, experiment, repository, workspace)
-        changes = Changes(base.version, head.version, (base.tree, head.tree))
-        texts = private_texts(repository, head.version.untracked_data)
-        given = head.command, experiment and experiment.settings
-        secrets = find_secrets(given, request.settings, texts=texts)
-        setup = CheckSetup(request, repository, workspace, base, head, changes, secrets)
+        setup = set_up(request, experiment, repository, workspace, only_head=True)
         result = _judge(Subject(setup, seed), allowed, AuditResult(name, "error", "", command))
-    return masked(result, secrets)
+    return masked(result, setup.secrets)
 
 
 def _in_a_repository(request: CheckRequest, copy: Path) -> CheckRequest:
@@ -89,15 +81,18 @@ def _in_a_repository(request: CheckRequest, copy: Path) -> CheckRequest:
 
 def _judge(subject: Subject, allowed: Collection[str], result: AuditResult) -> AuditResult:
     note("running the trainer as it is")
+    fault = None
     try:
         if not subject.plain.trained:
+            fault = optimizer.never_trained(subject.plain)
             raise SideError("no parameter had a gradient at any optimizer step")
     except SideError as error:
         result = replace(result, summary=_said(error), advice=error.advice, output=error.output)
-        if not error.has_diverged or "optimizer" in allowed:
+        fault = optimizer.diverged(_said(error)) if error.has_diverged else fault
+        if fault is None or "optimizer" in allowed:
             return result
-        answers = dict.fromkeys(PROPERTIES, Answer("not-tested", "the trainer crashes"))
-        return _with_verdict(result, {**answers, "optimizer": optimizer.diverged(_said(error))})
+        answers = dict.fromkeys(PROPERTIES, Answer("not-tested", "the trainer does not train"))
+        return _with_verdict(result, {**answers, "optimizer": fault})
     credit, answers = Credit(subject), {}
     for name, each in PROPERTIES.items():
         answer = Answer("not-tested", f"`--allow {name}` was given")
@@ -108,7 +103,7 @@ def _judge(subject: Subject, allowed: Collection[str], result: AuditResult) -> A
             except CannotTellError as error:
                 answer = Answer("not-tested", str(error))
             except SideError as error:
-                answer = Answer("not-tested", f"under an intervention, {_said(error)}")
+                answer = Answer("not-tested", _under_an_intervention(error))
         answers[name] = answer
     if not {"time-limit", "termination", "boundary"}.issubset(allowed):
         with contextlib.suppress(CannotTellError, SideError):
@@ -118,6 +113,14 @@ def _judge(subject: Subject, allowed: Collection[str], result: AuditResult) -> A
 
 def _said(error: SideError) -> str:
     return str(error).replace("the head", "the trainer")
+
+
+def _under_an_intervention(error: SideError) -> str:
+    said = f"under an intervention, {_said(error)}"
+    if said.endswith("no optimizer step"):
+        return f"{said}; if it stops at some return, raise that above the script's, which is near 0"
+    raised = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", error.output, re.MULTILINE)
+    return ": ".join([said, *raised[-1:]])
 
 
 def _with_verdict(result: AuditResult, answers: Mapping[str, Answer]) -> AuditResult:

@@ -15,7 +15,7 @@ from rlharness_core.changes.edits import Edit
 from rlharness_core.changes.finding import Changes
 from rlharness_core.checking.gather import experiment_side
 from rlharness_core.checking.gather.control import control_side
-from rlharness_core.checking.gather.sides import Side
+from rlharness_core.checking.gather.sides import Side, prepare_sides
 from rlharness_core.checking.gather.trace_reader import RUN_FACTS, read_trace
 from rlharness_core.checking.model.evidence import SideError
 from rlharness_core.checking.model.orders import Conditions, SideName
@@ -28,11 +28,13 @@ from rlharness_core.execution.hooks import SCRIPT_RUNNER
 from rlharness_core.execution.run import Run, Spec, wait_for
 from rlharness_core.execution.run_folders import HiddenFolders
 from rlharness_core.execution.trace_files import read_topic
+from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.probe.wire.options import ProbeOptions, Replaying, Tracing
 from rlharness_core.probe.wire.records import UPDATES, OptimizerStep
 from rlharness_core.records.progress import Progress, note
-from rlharness_core.records.secrets import Secrets
+from rlharness_core.records.secrets import Secrets, find_secrets
 from rlharness_core.records.snapshot import INPUTS_FILE
+from rlharness_core.sources.privacy import private_texts
 
 _OUT_OF_GPU_MEMORY = re.compile(r"CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 
@@ -173,6 +175,21 @@ class CheckSetup:
                 had_begun=True,
             )
         return trace
+
+
+def set_up(
+    request: CheckRequest,
+    experiment: Experiment | None,
+    repository: Path,
+    workspace: Path,
+    only_head: bool = False,
+) -> CheckSetup:
+    base, head = prepare_sides(request, experiment, repository, workspace, only_head)
+    changes = Changes(base.version, head.version, (base.tree, head.tree))
+    given = [(s.command, s.then, s.experiment and s.experiment.settings) for s in (base, head)]
+    texts = private_texts(repository, head.version.untracked_data)
+    secrets = find_secrets(given, request.settings, texts=texts)
+    return CheckSetup(request, repository, workspace, base, head, changes, secrets)
 
 
 class SideRun:

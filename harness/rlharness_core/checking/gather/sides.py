@@ -72,8 +72,13 @@ class Side:
 
 
 def prepare_sides(
-    request: CheckRequest, experiment: Experiment | None, repository: Path, workspace: Path
+    request: CheckRequest,
+    experiment: Experiment | None,
+    repository: Path,
+    workspace: Path,
+    only_head: bool = False,
 ) -> tuple[Side, Side]:
+    """With `only_head`, one checkout is both sides."""
     here = request.folder
     lent = [_inside(repository, here / path, "--with-ignored") for path in request.with_ignored]
     asked_roots = [
@@ -83,12 +88,14 @@ def prepare_sides(
         "base": (request.base or "HEAD", request.base_python, request.base_settings),
         "head": (request.head, request.head_python, request.head_settings),
     }
+    if only_head:
+        del options["base"]
     versions = VersionStore(repository, workspace / "objects")
     sides = []
     for label, (revision, python, settings) in options.items():
         tree = workspace / label
         name = WORKING_TREE if revision is None else revision
-        version = versions.of_working_tree() if name == WORKING_TREE else versions.of_commit(name)
+        version = versions.of_working_tree() if revision is None else versions.of_commit(name)
         missing = check_out(version, tree)
         _lend(repository, tree, lent)
         folder = here.relative_to(repository).as_posix()
@@ -104,8 +111,8 @@ def prepare_sides(
                 inside = place.is_relative_to(repository)
                 roots.append((place.relative_to(repository) if inside else place).as_posix())
         sides.append(replace(side, source_roots=tuple(dict.fromkeys(roots))))
-    _report_missing(*sides)
-    base, head = (side.version for side in sides)
+    _report_missing(sides[0], sides[-1])
+    base, head = sides[0].version, sides[-1].version
     working = head if request.head is None else versions.of_working_tree(lambda _: False)
     differing = versions.changed_paths(base, head) | versions.changed_paths(head, working)
     sides = [replace(side, differing=differing) for side in sides]
@@ -117,14 +124,14 @@ def prepare_sides(
         base_commands = (request.base_command, ()) if request.base_command else head_commands
         _refuse_unused_settings(request, sum(base_commands, ()), sum(head_commands, ()))
         trees = [side.tree for side in sides]
-        for at, commands in enumerate((base_commands, head_commands)):
-            side, ready = sides[at], []
-            for command in commands:
+        for at, side in enumerate(sides):
+            ready = []
+            for command in base_commands if side.label == "base" else head_commands:
                 filled = fill(command, {**request.settings, **options[side.label][2]})
                 words = [_relocated(word, repository, here, trees) for word in filled]
                 ready.append(tuple(words and with_interpreter(words, side.python)))
             sides[at] = replace(side, command=ready[0], then=ready[1])
-    return sides[0], sides[1]
+    return sides[0], sides[-1]
 
 
 def _report_missing(base: Side, head: Side) -> None:
