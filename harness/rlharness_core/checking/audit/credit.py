@@ -6,9 +6,9 @@ normaliser or a priority moves all samples. So that counts only beside later ste
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import fmean, median, pstdev
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ STILL = 1e-5
 CLEAR = 100 * STILL
 MOST = 0.9
 _FEWEST_WITNESSES = 2
+NO_BOOTSTRAP = "no target depends on a later observation's value"
 COUPLED = "all samples of a batch move together, as under a normaliser, so none can be followed"
 
 
@@ -43,7 +44,8 @@ class Credit:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self._still = Intervention(isolates_samples=True)
+        self._still = Intervention(isolates_samples=True, amplifies=True)
+        self.responses = cache(self._at_the_critic)
 
     @cached_property
     def play(self) -> Play:
@@ -98,8 +100,7 @@ class Credit:
                 }
                 yield Response(old, effects, scale)
 
-    def responses(self, conditions: Conditions) -> list[Response]:
-        """At the critic."""
+    def _at_the_critic(self, conditions: Conditions) -> list[Response]:
         return [each for each in self._responses(conditions) if each.batch.layer == self._critic]
 
     def effects(self, conditions: Conditions) -> dict[Moment, float]:
@@ -169,33 +170,50 @@ class Credit:
         own = typical.get(0)
         return Reach({at: size / own for at, size in typical.items()}, steps) if own else None
 
+    @cached_property
     def bootstraps(self) -> bool:
-        """Whether the target of an episode's first step depends on its later observations."""
+        """Whether some step's target is seen to depend on a later observation."""
+        if limits := self.last_steps(script.TIME_LIMIT):
+            effects = self.effects(self.at_the_limits)
+            if any(effects.get(at, 0) >= CLEAR for at in limits):
+                return True
         later = (at for at in self.play.moments if 0 < at.step < script.length_of(*at[:2]))
         effects = self.effects(self.altered(swapped=later))
         return any(size >= CLEAR for at, size in effects.items() if at.step == 0)
 
+    @cached_property
+    def at_the_limits(self) -> Conditions:
+        """Swaps the last observation at every time limit."""
+        return self.altered(swapped=map(following, self.last_steps(script.TIME_LIMIT)))
+
     @property
+    def starts(self) -> list[Moment]:
+        return [at for at in self.play.moments if at.step == 0]
+
+    @cached_property
     def past_the_ends(self) -> Conditions:
         """Alters all that no earlier step may depend on, after every end at once."""
-        starts = [at for at in self.play.moments if at.step == 0]
         ended = (at for end in self.ends if end != script.TIME_LIMIT for at in self.last_steps(end))
-        return self.altered(starts, [*starts, *map(following, ended)])
+        return self.altered(self.starts, [*self.starts, *map(following, ended)])
 
-    def doubtful(self, samples: Collection[Moment]) -> list[Moment]:
+    def doubtful(
+        self, samples: Collection[Moment], effects: Mapping[Moment, float]
+    ) -> list[Moment]:
         """One to try by itself, unless some were seen with all ends altered, and none moved."""
-        effects = self.effects(self.past_the_ends)
         if not any(at in effects for at in samples):
             return self.first_trained_on(samples)
         moved = (at for at in samples if effects.get(at, 0) > STILL)
         return sorted(moved, key=lambda at: at.episode)[:1]
 
-    def first_trained_on(self, samples: Collection[Moment]) -> list[Moment]:
+    def first_trained_on(self, samples: Collection[Moment], environments: int = 1) -> list[Moment]:
         wanted = set(samples)
         batches = (batch for batch in self.play.batches if batch.layer == self._critic)
         found = [at for batch in batches for _, at in self.play.rows(batch) if at in wanted]
         require(found, "no batch that was seen holds the last step of such an episode")
-        return found[:1]
+        firsts: dict[int, Moment] = {}
+        for at in found:
+            firsts.setdefault(at.env, at)
+        return [*firsts.values()][:environments]
 
     def reached(
         self, conditions: Conditions, sample: Moment, but: Moment | None = None

@@ -56,9 +56,9 @@ class Subject:
         return is_made or any(stream.time_limits for stream in self.plain.streams.values())
 
     def scripted(self, conditions: Conditions, intervention: Intervention) -> Conditions:
-        """The probe seeds what the trainer does not, so that two such runs can be compared."""
+        """The probe removes chance where it can, so that two such runs can be compared."""
         script = replace(intervention, is_scripted=True, has_time_limits=self.has_time_limits)
-        return replace(conditions, intervention=script, has_spare_seeds=True)
+        return replace(conditions, intervention=script, has_spare_seeds=True, orders_threads=True)
 
     @cached_property
     def shortened(self) -> Conditions | None:

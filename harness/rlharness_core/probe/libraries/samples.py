@@ -12,7 +12,7 @@ from typing import Any
 
 from ..wire.log import Log
 from ..wire.records import Samples, TrainedInMode
-from ..wire.script import KEY_COLUMNS, Intervention, key_of, leading
+from ..wire.script import GRID, KEY_COLUMNS, Intervention, key_of, leading
 from .autograd import is_real, nodes_from
 from .scripted_environments import hold_normalisers
 from .steps import StepListener
@@ -25,6 +25,8 @@ _KEEPS_ROWS = re.compile(
 _HAS_A_MODE = re.compile("Dropout|BatchNorm")
 _SAME_WEIGHTS = 1e-4
 """Averaging a target network with its equal moves it by rounding."""
+_FAINT = 0.1
+"""The norm of a layer's typical row. Three layers with a gain of 0.01 hide any observation."""
 
 
 @dataclass
@@ -51,17 +53,23 @@ class SampleRecorder:
 
     def _before(self, module: Any, args: Any) -> Any:
         self._entering.rows, learns = None, self._torch.is_grad_enabled()
-        if not (learns or self._swapped) or (weight := self._weight_of(module, args)) is None:
+        if (weight := self._weight_of(module, args)) is None:
             return None
-        if learns and (rows := _inherited(args[0])):
+        if self._intervention.amplifies:
+            _amplify(self._torch, weight.detach())
+        if not learns and not self._swapped:
+            return None
+        features = self._unbatched(args[0])
+        if learns and (rows := _inherited(features)):
             self._entering.rows = rows
             return None
         network = sum(weight.detach().flatten()[:8].tolist())
         swaps = any(abs(network - each) < _SAME_WEIGHTS for each in self._intervention.networks)
         if not learns and not swaps:
             return None
-        table = args[0].reshape(-1, args[0].shape[-1])
-        keys = list(map(key_of, table[:, :KEY_COLUMNS].tolist()))
+        table = features.reshape(-1, features.shape[-1])
+        first = _first_observed_column(table.detach())
+        keys = list(map(key_of, table[:, first : first + KEY_COLUMNS].tolist()))
         if learns and any(keys):
             self._entering.rows = _Rows(keys, network)
         columns = self._intervention.key_columns
@@ -69,8 +77,17 @@ class SampleRecorder:
         if not swaps or not chosen:
             return None
         factors = self._torch.ones_like(table)
-        factors[chosen, :columns] = -3
-        return ((table * factors).reshape(args[0].shape), *args[1:])
+        factors[chosen, first : first + columns] = -3
+        factors, functorch = factors.reshape(features.shape), self._torch._C._functorch
+        if features is not args[0]:
+            factors = functorch._add_batch_dim(factors, 0, functorch.maybe_get_level(args[0]))
+        return (args[0] * factors, *args[1:])
+
+    def _unbatched(self, tensor: Any) -> Any:
+        """Under `vmap`, the whole stack that a tensor stands for one slice of."""
+        functorch = self._torch._C._functorch
+        is_slice = type(tensor) is self._torch.Tensor and functorch.maybe_get_bdim(tensor) == 0
+        return functorch.get_unwrapped(tensor) if is_slice else tensor
 
     def _weight_of(self, module: Any, args: Any) -> Any:
         """None unless it is a layer with parameters that is given real numbers."""
@@ -78,21 +95,22 @@ class SampleRecorder:
             return None
         if not all(isinstance(each, self._torch.nn.ParameterList) for each in module.children()):
             return None
-        weight = getattr(module, "weight", next(module.parameters(), None))
-        if not all(is_real(self._torch, tensor) for tensor in (weight, args[0])):
+        weight = self._unbatched(getattr(module, "weight", next(module.parameters(), None)))
+        if not all(is_real(self._torch, tensor) for tensor in (weight, self._unbatched(args[0]))):
             return None
         return weight if args[0].is_floating_point() and args[0].dim() and args[0].numel() else None
 
-    def _after(self, module: Any, args: Any, output: Any) -> None:
+    def _after(self, module: Any, args: Any, result: Any) -> None:
         rows, self._entering.rows = self._entering.rows, None
-        if self._torch.compiler.is_compiling() or not is_real(self._torch, output):
+        if self._torch.compiler.is_compiling():
             return
-        if output.grad_fn is None:
+        if not is_real(self._torch, output := self._unbatched(result)) or output.grad_fn is None:
             return
         if _HAS_A_MODE.search(kind := type(module).__name__) and getattr(module, "p", None) != 0:
             mode = TrainedInMode(self._number(module), kind, module.training)
             output.register_hook(lambda _: self._log.write(mode))
-        if rows and output.shape[:-1] == args[0].shape[:-1]:
+        if rows and result.shape[:-1] == args[0].shape[:-1]:
+            rows.keys = rows.keys * (output.shape[:-1].numel() // len(rows.keys))  # An ensemble.
             output.grad_fn.metadata[_ROWS] = rows
             layer = self._number(module)
             output.register_hook(lambda gradient: self._record(layer, rows, gradient))
@@ -104,6 +122,19 @@ class SampleRecorder:
         if not rows.feeds_a_layer and is_real(self._torch, gradient):
             sizes = gradient.detach().double().abs().sum(-1).flatten().tolist()
             self._log.write(Samples(layer, gradient.shape[-1], rows.network, rows.keys, sizes))
+
+
+def _amplify(torch: Any, weight: Any) -> None:
+    """Add the same noise to a faint layer in every run, and in its target network."""
+    if weight.dim() > 1 and weight.norm() ** 2 < _FAINT**2 * weight.shape[:-1].numel():
+        noise = torch.arange(weight.numel(), dtype=torch.float64).square().sin()
+        weight += (noise / weight.shape[-1] ** 0.5).reshape(weight.shape).to(weight)
+
+
+def _first_observed_column(table: Any) -> int:
+    """A critic may be given the action first. That is seldom on the script's grid."""
+    is_on_grid = ((table.float() * GRID) % 2 - 1).abs() < 0.01
+    return int((is_on_grid.float().mean(0) > 0.5).int().argmax())
 
 
 def _inherited(features: Any) -> _Rows | None:

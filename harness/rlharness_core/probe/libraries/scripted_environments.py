@@ -38,8 +38,8 @@ class _Player:
 
     def reset(self, env: Any, info: Any) -> Any:
         if (place := vars(env).get(_PLACE)) is None:
-            name = f"{process_name(self._options)} {next(self._numbers)}"
-            setattr(env, _PLACE, place := _Place(Moment(zlib.crc32(name.encode()), -1, 0)))
+            number = zlib.crc32(process_name(self._options).encode()) + next(self._numbers)
+            setattr(env, _PLACE, place := _Place(Moment(number, -1, 0)))
             if self._intervention.isolates_samples:
                 hold_normalisers()
         if place.at.step or place.at.episode < 0:
@@ -79,8 +79,8 @@ def script_environments(log: Log, options: ProbeOptions, intervention: Intervent
 
 def _reset(reset: Any, env: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = reset(env, *args, **kwargs)
-    space = getattr(env, "observation_space", None)
-    is_real_valued = space is not None and type(space).__name__ == "Box" and space.dtype.kind == "f"
+    space: Any = getattr(env, "observation_space", None)
+    is_real_valued = type(space).__name__ == "Box" and space.low.dtype.kind == "f"
     # In Gymnasium 0.29 a vector is an environment too.
     if not is_real_valued or "single_action_space" in vars(env):
         return result
@@ -120,6 +120,10 @@ def hold_normalisers() -> None:
             for name in _LEARNS_STATISTICS if _NORMALISER.search(cls.__name__) else ():
                 if name in vars(cls):
                     setattr(cls, name, _do_nothing)
+    transforms: Any = sys.modules.get("torchrl.envs.transforms")
+    if hasattr(transforms, "VecNormV2"):
+        transforms.VecNorm._update = lambda self, key, value, **_: value
+        transforms.VecNormV2._norm = lambda self, data, *_: data
 
 
 def _do_nothing(*args: Any, **kwargs: Any) -> None:

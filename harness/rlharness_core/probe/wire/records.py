@@ -373,8 +373,8 @@ class TrainedInMode(NamedTuple):
 
 
 @_kind("ratio")
-class FirstRatio(NamedTuple):
-    """How far the first clipped ratios are from 1."""
+class Ratios(NamedTuple):
+    """How far the clipped ratios of one loss are from 1."""
 
     samples: int
     ninth_decile: float

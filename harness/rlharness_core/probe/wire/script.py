@@ -37,6 +37,8 @@ class Intervention:
     has_time_limits: bool = True
     isolates_samples: bool = False
     """Hold weights and normalisers still, and record the gradient of each sample."""
+    amplifies: bool = False
+    """Strengthen layers that start so faint that no observation would move a value."""
     raised: Sequence[Sequence[int]] = ()
     """The moments whose rewards are raised."""
     swapped: Sequence[int] = ()

@@ -8,7 +8,7 @@ import pytest
 import rlharness
 from rlharness_core.checking.audit import auditing
 from rlharness_core.checking.audit.properties import PROPERTIES
-from tests.core.checking.audit.trainers import DQN, PPO, REINFORCE
+from tests.core.checking.audit.trainers import DQN, ENSEMBLE, PPO, REINFORCE
 from tests.support import cli_json, commit
 
 COMMAND = [sys.executable, "train.py", "{seed}"]
@@ -128,13 +128,70 @@ def test_three_step_returns_from_prioritised_replay(tmp_path):
 def test_a_method_that_never_bootstraps_is_not_asked_to_at_a_time_limit(tmp_path):
     result = audit(tmp_path, REINFORCE, only=(*CREDIT, "on-policy", "evaluation"))
     assert result.verdict == "sound"
-    assert set(having(result, "holds")) == {"termination", "boundary"}
-    assert "no target depends" in having(result, "not-tested")["time-limit"]
+    assert set(having(result, "holds")) == {"boundary"}
+    for name in ("time-limit", "termination"):
+        assert "no target depends" in having(result, "not-tested")[name]
+
+
+def test_a_critic_that_starts_at_zero_still_shows_a_missing_mask(tmp_path):
+    zero = "nn.init.zeros_(critic[-1].weight)\nlog_std ="
+    result = audit(tmp_path, PPO, ("log_std =", zero), (MASK, "1"), only=CREDIT[:2])
+    assert set(having(result, "violated")) == {"termination"}, result.properties
+
+
+def test_a_ratio_that_is_off_for_few_samples_and_is_reshaped_before_its_clip(tmp_path):
+    # σ = 1 and a bound of 2 clip one action in twenty, and the first minibatch has two.
+    edits = (
+        ("torch.ones(1)", "torch.zeros(1)"),
+        (".split(32)", ".split(2)"),
+        ("P[batch]).exp()", "P[batch]).exp().reshape(-1, 1).transpose(0, 1)"),
+    )
+    assert having(audit(tmp_path, PPO, *edits, only=["on-policy"]), "holds")
+    clipped = ("(obs, action, score,", "(obs, action.clamp(-2, 2), score,")
+    result = audit(tmp_path, PPO, *edits, clipped, only=["on-policy"])
+    assert "with the weights unchanged" in having(result, "violated")["on-policy"]
+
+
+def test_rewards_that_all_come_from_the_first_environment(tmp_path):
+    result = audit(tmp_path, PPO, ("tensor(reward)", "tensor(reward[[0, 0]])"), only=["boundary"])
+    assert "another environment" in having(result, "violated")["boundary"]
+
+
+def test_an_ensemble_under_vmap_that_is_given_the_action_first(tmp_path):
+    result = audit(tmp_path, ENSEMBLE, only=CREDIT)
+    assert set(having(result, "holds")) == set(CREDIT), result.properties
+    result = audit(tmp_path, ENSEMBLE, ("0.9 * ~T", "0.9"), only=["termination"])
+    assert having(result, "violated")
+
+
+def test_a_crash_under_the_script_is_no_fault_and_is_quoted(tmp_path):
+    picky = ("    steps.append(", "    assert reward == 1, 'no such reward'\n    steps.append(")
+    result = audit(tmp_path, DQN, picky, only=["boundary"])
+    assert result.verdict == "inconclusive"
+    assert having(result, "not-tested")["boundary"].endswith("AssertionError: no such reward")
 
 
 def test_nan_is_a_fault_also_if_the_trainer_crashes_on_it(tmp_path):
     result = audit(tmp_path, PPO, (".split(32)", ".split(63)"), only=["optimizer"])
     assert "NaN" in having(result, "violated")["optimizer"]
+
+
+CLEARED = "    optimizer.zero_grad({})\n    optimizer.step()"
+BY_HAND = """\
+    for each in actor.parameters():
+        each.data -= 1e-3 * each.grad
+    actor.zero_grad()
+    optimizer.step()"""
+
+
+@pytest.mark.parametrize(
+    ("step", "status"),
+    [(CLEARED.format(""), "violated"), (CLEARED.format(False), "not-tested"), (BY_HAND, "holds")],
+    ids=["cleared", "zeroed", "by-hand"],
+)
+def test_a_parameter_is_idle_only_if_nothing_moves_it(tmp_path, step, status):
+    result = audit(tmp_path, REINFORCE, ("    optimizer.step()", step), only=["optimizer"])
+    assert "optimizer" in having(result, status), result
 
 
 def test_a_trainer_that_fails_is_an_error_and_its_secret_stays_hidden(tmp_path):

@@ -130,3 +130,31 @@ for _ in range(12):
     (errors.square() - errors.detach() * scores).mean().backward()
     optimizer.step()
 """
+
+ENSEMBLE = """
+import sys
+import gymnasium as gym, numpy as np, torch
+from torch import nn
+
+torch.manual_seed(seed := int(sys.argv[1]))
+env, steps = gym.make("Pendulum-v1"), []
+env.observation_space.dtype = np.float32  # As CleanRL does: a class, and not a dtype.
+critics = [nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 1)) for _ in range(2)]
+weights, _ = torch.func.stack_module_state(critics)
+optimizer = torch.optim.SGD(weights.values(), lr=1e-3)
+one = lambda own, rows: torch.func.functional_call(critics[0], own, rows)[:, 0]
+q = lambda A, O: torch.vmap(one, (0, None))(weights, torch.cat([A, O], 1))
+obs, _ = env.reset(seed=seed)
+for _ in range(200):
+    action = torch.randn(1).numpy()
+    after, reward, terminated, truncated, _ = env.step(action)
+    steps.append((obs, action, np.float32(reward), after, terminated))
+    obs = env.reset()[0] if terminated or truncated else after
+O, A, R, N, T = (torch.tensor(np.array(column)) for column in zip(*steps))
+for _ in range(3):
+    with torch.no_grad():
+        target = R + 0.9 * ~T * q(torch.zeros_like(A), N).amin(0)
+    optimizer.zero_grad()
+    (q(A, O) - target).square().mean().backward()
+    optimizer.step()
+"""

@@ -24,18 +24,25 @@ def test(subject: Subject, credit: Credit) -> Answer:
                 "step's action. Leave it out of the loss, or set `autoreset_mode` to same-step.",
             )
 
-    has_moved_elsewhere = any(at.step for at in moved)
+    # What a swapped observation moves is the matter of the other two properties.
+    effects = credit.effects(credit.past_the_ends)
+    if any(at.step for at in moved):
+        effects = credit.effects(credit.altered(credit.starts))
+    strays = {at for at, size in effects.items() if at.step and size > STILL}
     for end in credit.ends:
-        samples = credit.doubtful(last_steps := credit.last_steps(end))
-        if not samples and has_moved_elsewhere:
-            samples = credit.first_trained_on(last_steps)
+        samples = credit.doubtful(last_steps := credit.last_steps(end), effects)
+        if strays:
+            samples += credit.first_trained_on(last_steps, environments=2)
         for sample in samples:
             reached = credit.reached(credit.altered([next_start(sample)]), sample)
-            if elsewhere := [at for at in reached if at.env != sample.env or at > sample]:
-                require(credit.bootstraps(), "environments share a baseline, as in a group")
+            runs_on = sample in reached and all(
+                a.env == sample.env and a <= sample for a in reached
+            )
+            if reached and not runs_on:
+                require(credit.bootstraps, "environments share a baseline, as in a group")
                 return violated(
-                    f"one reward moved {count(len(elsewhere), 'step')} of another environment, "
-                    "or of a later episode",
+                    f"one reward moved {count(len(reached), 'step')} of another environment, "
+                    "or of another episode",
                     "Time and environments are mixed up. Compute returns along time before "
                     "flattening, and flatten all arrays in the same order.",
                 )
@@ -46,6 +53,7 @@ def test(subject: Subject, credit: Credit) -> Answer:
                     "A return, a trace or an n-step window runs on across the end. "
                     "Cut it where `terminated or truncated`.",
                 )
+    require(not strays, "first rewards moved other steps, but no single one that was tried did")
     return holds("an episode's first reward moved no step before it, and none elsewhere")
 
 

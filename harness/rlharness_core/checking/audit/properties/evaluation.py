@@ -10,7 +10,7 @@ from rlharness_core.checking.audit.subject import Subject, recorded, require
 from rlharness_core.checking.compare.rows import against_itself
 from rlharness_core.checking.model.orders import UPDATES_PAST_A_CHANGE, Conditions
 from rlharness_core.checking.model.trace import Trace
-from rlharness_core.probe.wire.records import TrainedInMode
+from rlharness_core.probe.wire.records import ScriptedEpisode, TrainedInMode
 from rlharness_core.probe.wire.script import Intervention
 
 HOLDS_IF = "Evaluating changes no parameter, statistic or mode that training uses"
@@ -18,18 +18,13 @@ _NONE = "no environment of its own evaluates between two updates"
 
 
 def test(subject: Subject, credit: Credit) -> Answer:
-    conditions = _with_an_evaluation(subject)
-    held, usual = (
-        subject.scripted(conditions, Intervention(isolates_samples=each)) for each in (True, False)
-    )
-    subject.start(held, usual)
-    play = Play(subject.run(held))
-    training = {at.env for at in play.trained_on}
-    require(training, "which environments train cannot be told, since no sample is recognised")
-
-    # What is played before the first update may be meant to start a normaliser.
-    steps = play.trace.step_times_ns
-    late = [(t, e) for t, e in play.episodes if e.env not in training and steps[0] < t < steps[-1]]
+    for conditions in _with_an_evaluation(subject):
+        held, usual = (
+            subject.scripted(conditions, Intervention(isolates_samples=b)) for b in (True, False)
+        )
+        subject.start(held, usual)
+        if late := _evaluating(play := Play(subject.run(held))):
+            break
     require(late, _NONE)
     if layer := _left_in_eval_mode(play.trace, late[0][0]):
         return violated(
@@ -54,10 +49,17 @@ def test(subject: Subject, credit: Credit) -> Answer:
     )
 
 
-def _with_an_evaluation(subject: Subject) -> Conditions:
-    """The user's own if one comes in time, and a little past it."""
+def _evaluating(play: Play) -> list[tuple[int, ScriptedEpisode]]:
+    """What is played before the first update may be meant to start a normaliser."""
+    training, steps = {at.env for at in play.trained_on}, play.trace.step_times_ns
+    require(training, "which environments train cannot be told, since no sample is recognised")
+    return [(t, e) for t, e in play.episodes if e.env not in training and steps[0] < t < steps[-1]]
 
-    def up_to_one(conditions: Conditions | None) -> Conditions | None:
+
+def _with_an_evaluation(subject: Subject) -> tuple[Conditions, Conditions]:
+    """Up to a little past the second, and then uncut: short episodes may put evaluations off."""
+
+    def up_to_one(conditions: Conditions | None) -> tuple[Conditions, Conditions] | None:
         if conditions is None:
             return None
         trace = subject.run(conditions)
@@ -66,7 +68,9 @@ def _with_an_evaluation(subject: Subject) -> Conditions:
         times = [at for stream in others for at in stream.times_ns if steps[0] < at < steps[-1]]
         if not times:
             return None
-        return replace(conditions, budget=trace.updates_before(min(times)) + UPDATES_PAST_A_CHANGE)
+        second = sorted({*map(trace.optimizer_steps_before, times)})[:2][-1]
+        budget = trace.updates_before(steps[second - 1]) + 1 + UPDATES_PAST_A_CHANGE
+        return replace(conditions, budget=budget), conditions
 
     require(subject.plain.streams, "the trainer steps no Gymnasium environment")
     if found := up_to_one(subject.as_given) or up_to_one(subject.shortened):

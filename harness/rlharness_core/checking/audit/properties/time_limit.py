@@ -1,7 +1,14 @@
 """Swap the last observation at every time limit. The step before it must feel that."""
 
-from rlharness_core.checking.audit.credit import CLEAR, COUPLED, MOST, STILL, Credit, share_still
-from rlharness_core.checking.audit.play import following
+from rlharness_core.checking.audit.credit import (
+    CLEAR,
+    COUPLED,
+    MOST,
+    NO_BOOTSTRAP,
+    STILL,
+    Credit,
+    share_still,
+)
 from rlharness_core.checking.audit.result import Answer, holds, violated
 from rlharness_core.checking.audit.subject import Subject, require
 from rlharness_core.probe.wire.script import TERMINATION, TIME_LIMIT
@@ -14,15 +21,14 @@ def test(subject: Subject, credit: Credit) -> Answer:
     last_steps = credit.last_steps(TIME_LIMIT)
     require(subject.has_time_limits, "the environment has no time limit")
     learned = [at for at in last_steps if credit.of_last_rewards.get(at, 0) >= CLEAR]
-    swapped = credit.altered(swapped=map(following, last_steps))
-    subject.start(swapped, credit.past_the_ends)
-    effects = credit.effects(swapped)
+    subject.start(credit.at_the_limits, credit.past_the_ends)
+    effects = credit.effects(credit.at_the_limits)
     seen = [effects[at] for at in learned if at in effects]
     require(seen, "no batch that was seen learns from the last step before a time limit")
     limits = count(len(seen), "time limit")
 
     if max(seen) <= STILL:
-        require(credit.bootstraps(), "no target depends on a later observation's value")
+        require(credit.bootstraps, NO_BOOTSTRAP)
         return violated(
             f"another last observation changed no target at {limits}, "
             "although observations within an episode do",
