@@ -35,6 +35,8 @@ def test_the_demo(tmp_path):
     (named,) = bug["first_divergence"]["changed_lines"]
     assert any("0.0 if done" in lines[number - 1] for number in named["lines"])
     assert bug["causes"][0]["confirmed"] and "0.0 if done" in bug["causes"][0]["text"]
+    violated = [p["name"] for p in answer["audit"]["properties"] if p["status"] == "violated"]
+    assert violated == ["time-limit"]
     assert [run["eval_return"] > 200 for run in answer["runs"]] == [True] * 4
     for report in (refactor["report"], bug["report"], answer["report"]):
         assert "<html" in Path(report).read_text("utf-8")

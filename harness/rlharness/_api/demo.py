@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from rlharness._api.audit import audit
 from rlharness._api.check import check
 from rlharness._api.report import report
 from rlharness._api.run import Runs, run
 from rlharness._demo.refactors import merge_the_end_flags, rename_and_comment
+from rlharness_core.checking.audit.result import AuditResult
 from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.errors import UsageError
 from rlharness_core.records.progress import note
 from rlharness_core.sources.git import git
 
 _PRESET, _SEEDS = "ppo-cartpole", "0-3"
+_COMMAND = (sys.executable, "train.py", "--seed", "{seed}")
 # The user's own identity, hooks, signing and ignore rules have no part in a throwaway repository.
 _GIT_VARIABLES = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -37,13 +40,15 @@ class DemoResult:
     """The repository, with its store and reports."""
     refactor: CheckResult
     bug: CheckResult
+    audit: AuditResult
+    """Of the trainer with the bug."""
     training: Runs
     report: Path | None
     """Of the runs, if they all finished."""
 
 
 def demo(*, out: str | Path | None = None) -> DemoResult:
-    """Check a harmless refactor and one with a bug in a new git repository, then train PPO there.
+    """In a new git repository, check a refactor and a bug, audit the trainer, and train PPO.
 
     While it runs, that repository is the process's current folder.
 
@@ -57,16 +62,19 @@ def demo(*, out: str | Path | None = None) -> DemoResult:
         git(folder, "init", "--quiet", "--template=", env=_GIT_VARIABLES)
         source = (resources.files("rlharness._demo") / "train.py").read_text("utf-8")
         _commit(folder, source, "Add a small actor-critic")
-        note("[1/3] checking a commit that renames variables and adds a comment")
+        note("[1/4] checking a commit that renames variables and adds a comment")
         refactor = _check_commit(folder, rename_and_comment, "Spell out the names")
-        note("[2/3] checking a commit that merges `terminated` and `truncated` into `done`")
+        note("[2/4] checking a commit that merges `terminated` and `truncated` into `done`")
         bug = _check_commit(folder, merge_the_end_flags, "Merge the end flags into done")
-        note("[3/3] training PPO on CartPole")
+        note("[3/4] auditing that trainer, as if it had always had the bug")
+        audited = audit(command=_COMMAND)
+        note("[4/4] training PPO on CartPole")
         training = run(_PRESET, seeds=_SEEDS)
         trained = all(each.status == "finished" for each in training.runs)
         page = report(_PRESET, out=folder / "report.html").report if trained else None
-    passed = trained and (refactor.verdict, bug.verdict) == ("identical", "changed")
-    return DemoResult(passed, folder, refactor, bug, training, page)
+    verdicts = refactor.verdict, bug.verdict, audited.verdict
+    passed = trained and verdicts == ("identical", "changed", "faulty")
+    return DemoResult(passed, folder, refactor, bug, audited, training, page)
 
 
 def _new_folder(out: str | Path | None) -> Path:
@@ -99,5 +107,4 @@ def _commit(folder: Path, source: str, subject: str) -> None:
 
 def _check_commit(folder: Path, change: Callable[[str], str], subject: str) -> CheckResult:
     _commit(folder, change((folder / "train.py").read_text("utf-8")), subject)
-    command = [sys.executable, "train.py", "--seed", "{seed}"]
-    return check(command=command, base="HEAD~1", head="HEAD", name=change.__name__)
+    return check(command=_COMMAND, base="HEAD~1", head="HEAD", name=change.__name__)

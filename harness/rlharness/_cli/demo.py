@@ -16,6 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> Outcome:
+    from rlharness_core.checking.audit.text import audit_json, audit_text
     from rlharness_core.checking.explain.text import check_json, check_text
 
     result = rlharness.demo(out=arguments.out)
@@ -24,7 +25,8 @@ def execute(arguments: Namespace) -> Outcome:
     blocks = [
         f"1. A refactor that renames variables and adds a comment\n{check_text(result.refactor)}",
         f"2. A refactor that takes a time limit for a failure\n{check_text(result.bug)}",
-        f"3. PPO on CartPole, where 500 is the best return\n{training.text}{report}",
+        f"3. An audit finds the same bug with no base to compare with\n{audit_text(result.audit)}",
+        f"4. PPO on CartPole, where 500 is the best return\n{training.text}{report}",
     ]
     if result.passed:
         blocks.append(
@@ -32,11 +34,12 @@ def execute(arguments: Namespace) -> Outcome:
             "  rlharness check -- python train.py --seed {seed}"
         )
     else:
-        blocks.append("The demo failed: it should give IDENTICAL, CHANGED and finished runs.")
+        blocks.append("The demo failed: it should give IDENTICAL, CHANGED, FAULTY and four runs.")
     data = {
         "passed": result.passed,
         "folder": str(result.folder),
         "checks": [check_json(result.refactor), check_json(result.bug)],
+        "audit": audit_json(result.audit),
         "runs": training.data["runs"],
         "report": result.report and str(result.report),
     }

@@ -25,7 +25,7 @@ EXIT_INTERRUPTED = 130
 
 # command -> (its module, with `configure(parser)` and `execute(arguments)`; its line in --help)
 COMMANDS = {
-    "demo": ("demo", "check two refactors and train PPO in a throwaway repository"),
+    "demo": ("demo", "check two refactors, audit and train in a throwaway repository"),
     "check": ("check", "say whether a change alters what a trainer does"),
     "audit": ("audit", "find faults that a trainer has always had"),
     "bisect": ("bisect", "find the commit that altered what a trainer does"),
