@@ -163,6 +163,28 @@ def times(repository: Path) -> None:
         print(f"{name}: {line}, {seconds / plain:.1f} times", flush=True)
 
 
+def audit(repository: Path) -> None:
+    """Audits and plain runs in turn. The first pair warms the caches, and does not count."""
+    task = ("PPO", "CartPole-v1", "4096")
+    script = SB3_SCRIPT.replace("seed=0", "seed=args.seed").replace(
+        "args = ", 'parser.add_argument("seed", type=int)\nargs = '
+    )
+    (repository / "train.py").write_text(script)
+    command = [sys.executable, "-m", "rlharness", "audit", "--", sys.executable, "train.py"]
+    pairs = []
+    for _ in range(1 + REPEATS):
+        plain, started = plain_seconds(repository, *task, "0"), time.monotonic()
+        done = subprocess.run(
+            [*command, *task, "{seed}"], cwd=repository, capture_output=True, text=True, check=True
+        )
+        pairs.append((plain, time.monotonic() - started))
+    git(repository, "checkout", "--", ".")
+    plain, seconds = map(statistics.median, zip(*pairs[1:], strict=True))
+    print(
+        f"{done.stdout.splitlines()[0]}: {seconds:.1f} s, {seconds / plain:.1f} times {plain:.1f} s"
+    )
+
+
 def outputs(repository: Path) -> None:
     """The share of a check that goes into reading and comparing what the runs wrote."""
     shutil.copy(Path(__file__).parent / "corpus/programs/train_sb3.py", repository / "full.py")
@@ -294,7 +316,8 @@ def large(repository: Path) -> None:
 
 def main() -> None:
     parts = {
-        part.__name__: part for part in (times, outputs, overhead, memory, large, files, kills)
+        part.__name__: part
+        for part in (times, audit, outputs, overhead, memory, large, files, kills)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")

@@ -1,0 +1,1 @@
+"""Plant faults in real trainers, and see whether an audit names them."""
