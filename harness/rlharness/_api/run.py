@@ -19,8 +19,7 @@ from rlharness_core.running.inspection import Inspection
 from rlharness_core.running.processes import WorkerLostError
 from rlharness_core.running.progress import TrainingProgress
 from rlharness_core.running.runner import Runner
-from rlharness_core.tracking.store import open_store
-from rlharness_core.tracking.tracker import import_mlflow
+from rlharness_core.tracking.store import load_client, open_store
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def run(
     with Runner(open_store, jobs=jobs, cluster=cluster) as runner:
         inspected = [runner.inspect(each, python=interpreter or None) for each in per_env]
         if not dry_run:
-            import_mlflow()  # This takes as long as the worker does to import the trainer.
+            load_client()  # This takes as long as the worker does to import the trainer.
         try:
             inspections = [future.result() for future in inspected]
         except WorkerLostError as error:

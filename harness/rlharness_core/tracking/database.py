@@ -1,8 +1,9 @@
 """The project's own SQLite store: made whole or not at all, and at home wherever it is moved."""
 
 import contextlib
+import functools
 import gzip
-import math
+import importlib.metadata
 import os
 import shutil
 import sqlite3
@@ -10,20 +11,15 @@ import subprocess
 import sys
 import uuid
 import zlib
-from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from filelock import FileLock
 
-from rlharness_core.probe.wire.gc_pause import collector_paused
 from rlharness_core.records.progress import note
+from rlharness_core.tracking.tables import Tables, connected, database_uri
 from rlharness_core.tracking.tracker import (
     PRIVATE_BY_DEFAULT,
-    Point,
-    Row,
     StoreError,
     Tracker,
     import_mlflow,
@@ -35,19 +31,13 @@ _MAX_PATH_BYTES = 504
 _DRAFT_EXTRA_BYTES = len(f"draft-{uuid.uuid4().hex}.db") - len(DATABASE_FILE)
 
 
-def database_uri(path: Path) -> str:
-    return f"sqlite:///{quote(str(path))}"
+class OwnDatabase(Tables):
+    """Loads MLflow only to make or to migrate the schema, and for its rarer calls."""
 
-
-class OwnDatabase(Tracker):
-    """Searches MLflow's tables directly.
-
-    Its client takes seconds to import, and builds two objects for each param, tag and metric.
-    """
-
-    def __init__(self, path: Path, artifact_root: Path) -> None:
-        super().__init__(database_uri(path), artifact_root)
-        self._path = path
+    def ping(self) -> None:
+        with self._translated():
+            if not _is_accepted(self._path):
+                self._connect()
 
     def _connect(self) -> Any:
         import_mlflow()
@@ -61,48 +51,9 @@ class OwnDatabase(Tracker):
                 self._client = super()._connect()
             # This process may still be connected to an earlier file of the same name.
             self.disconnect()
+            with contextlib.suppress(sqlite3.OperationalError):  # It may be read-only.
+                _mark_accepted(self._path)
         return self._client
-
-    def experiments(self) -> dict[str, str]:
-        query = "SELECT experiment_id, name FROM experiments WHERE lifecycle_stage = 'active'"
-        with self._translated(), _connected(self._path) as database:
-            return {str(key): name for key, name in database.execute(query)}
-
-    def _search(
-        self, tags: Mapping[str, str], experiments: Mapping[str, str], id_prefix: str
-    ) -> list[Row]:
-        has_tag = " AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
-        chosen = (
-            "FROM runs WHERE lifecycle_stage = 'active' AND run_uuid LIKE ? "
-            f"AND experiment_id IN ({', '.join(str(int(key)) for key in experiments)})"
-            + has_tag
-            * len(tags)
-        )
-        values = [f"{id_prefix}%", *(text for tag in tags.items() for text in tag)]
-        with _connected(self._path) as database, collector_paused():
-
-            def entries(columns: str, table: str) -> sqlite3.Cursor:
-                of_chosen = f"WHERE run_uuid IN (SELECT run_uuid {chosen})"
-                return database.execute(f"SELECT {columns} FROM {table} {of_chosen}", values)
-
-            database.execute("BEGIN")  # All four queries see the same runs.
-            own_tags: dict[str, dict[str, str]] = defaultdict(dict)
-            params: dict[str, dict[str, str]] = defaultdict(dict)
-            points: dict[str, dict[str, Point]] = defaultdict(dict)
-            for table, by_run in (("tags", own_tags), ("params", params)):
-                for run_id, key, text in entries("run_uuid, key, value", table):
-                    by_run[run_id][key] = text
-            columns = "run_uuid, key, step, value, is_nan"
-            for run_id, key, step, value, is_nan in entries(columns, "latest_metrics"):
-                points[run_id][key] = Point(key, step, math.nan if is_nan else value)
-            columns = "run_uuid, name, experiment_id, status, start_time, artifact_uri"
-            query = f"SELECT {columns} {chosen} ORDER BY start_time DESC, run_uuid"
-            rows = []
-            for run_id, name, experiment, status, start, uri in database.execute(query, values):
-                self._artifact_uris[run_id] = uri
-                about = (run_id, name or run_id, experiments[str(experiment)], status, start or 0)
-                rows.append(Row(*about, own_tags[run_id], params[run_id], points[run_id]))
-        return rows
 
 
 def open_database(folder: Path) -> Tracker:
@@ -116,7 +67,7 @@ def open_database(folder: Path) -> Tracker:
         has_moved = _artifact_root(path) != artifacts.as_uri()
     database = OwnDatabase(path, artifacts)
     if has_moved:
-        database._connect()  # It refuses a newer schema, which must not be written to.
+        database.ping()  # It refuses a newer schema, which must not be written to.
         with _lock(path):
             _relocate(path, artifacts.as_uri())
     return database
@@ -126,8 +77,26 @@ def _lock(path: Path) -> FileLock:
     return FileLock(path.with_name("mlflow.lock"))
 
 
-def _connected(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(path, timeout=60))
+@functools.cache
+def _mlflow_version() -> str:
+    return importlib.metadata.version("mlflow")
+
+
+def _acceptance(database: sqlite3.Connection) -> int:
+    """Stands for one schema under one MLflow. SQLite has a number free for such a mark."""
+    revisions = database.execute("SELECT version_num FROM alembic_version").fetchall()
+    return zlib.crc32(f"{_mlflow_version()} {revisions}".encode()) >> 1
+
+
+def _is_accepted(path: Path) -> bool:
+    with connected(path) as database:
+        return bool(database.execute("PRAGMA user_version").fetchone()[0] == _acceptance(database))
+
+
+def _mark_accepted(path: Path) -> None:
+    if not _is_accepted(path):
+        with connected(path) as database:
+            database.execute(f"PRAGMA user_version = {_acceptance(database)}")
 
 
 def _refuse_long_path(path: Path) -> None:
@@ -153,7 +122,7 @@ def _create(path: Path) -> None:
     """MLflow builds a database by replaying all of its migrations, so an empty one is cached."""
     draft = _fresh_draft(path)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    template = cache / "rlharness" / f"mlflow-{import_mlflow().__version__}.db.gz"
+    template = cache / "rlharness" / f"mlflow-{_mlflow_version()}.db.gz"
     try:
         draft.write_bytes(gzip.decompress(template.read_bytes()))
     except (OSError, EOFError, zlib.error):
@@ -166,6 +135,7 @@ def _create(path: Path) -> None:
             partial = template.with_name(draft.name)
             partial.write_bytes(gzip.compress(draft.read_bytes(), compresslevel=1))
             partial.replace(template)
+    _mark_accepted(draft)
     with draft.open("rb") as written:
         os.fsync(written.fileno())
     path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
@@ -187,7 +157,7 @@ def _upgrade(path: Path) -> None:
         reason = done.stderr.strip().rpartition("\n")[2]
         raise StoreError(f"{path} is unchanged, because MLflow could not upgrade it: {reason}")
     # One transaction on the same file, which connections that are already open will see.
-    with _connected(draft) as upgraded, _connected(path) as database:
+    with connected(draft) as upgraded, connected(path) as database:
         upgraded.backup(database)
     draft.unlink()
 
@@ -195,7 +165,7 @@ def _upgrade(path: Path) -> None:
 def _artifact_root(path: Path) -> str | None:
     """The default experiment's location records where the folder was when it was last opened."""
     try:
-        with _connected(path) as database:
+        with connected(path) as database:
             query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
             return next((root for (root,) in database.execute(query)), None)
     except sqlite3.Error as error:
@@ -209,7 +179,7 @@ def _relocate(path: Path, artifact_root: str) -> None:
     """
     roots = {"old": _artifact_root(path), "new": artifact_root}
     try:
-        with _connected(path) as database, database:
+        with connected(path) as database, database:
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
                 database.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

@@ -33,8 +33,6 @@ _WATCHER = """\
 import os, sys
 if not sys.stdin.read() and os.path.exists(sys.argv[1]):
     from rlharness_core.tracking.store import open_store
-    from rlharness_core.tracking.tracker import import_mlflow
-    import_mlflow()
     if os.path.exists(sys.argv[1]):
         open_store()
 """

@@ -36,7 +36,7 @@ from rlharness_core.tracking.groups import current_runs, load_run
 from rlharness_core.tracking.outbox import Outbox
 from rlharness_core.tracking.publishing import FileReader, file_reader, recover, snapshot_entry
 from rlharness_core.tracking.rows import FOREIGN, StoredRun, refuse_newer, stored_run
-from rlharness_core.tracking.tracker import Row, Tracker
+from rlharness_core.tracking.tracker import Row, Tracker, import_mlflow
 
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 IMPORTED_POINTS = 50
@@ -46,6 +46,12 @@ def store_exists(start: Path | None = None) -> bool:
     """Whether there is anything to read, so that reading need not make an empty store."""
     database = project_root(start) / STATE_FOLDER / DATABASE_FILE
     return bool(os.environ.get(URI_VARIABLE)) or database.exists()
+
+
+def load_client() -> None:
+    """Call while waiting for something else. Only a store that the user names needs MLflow's."""
+    if os.environ.get(URI_VARIABLE):
+        import_mlflow()
 
 
 def open_existing_store(*, to_list: bool = False) -> "Store":
@@ -58,7 +64,7 @@ def open_existing_store(*, to_list: bool = False) -> "Store":
 def open_store(start: Path | None = None, *, to_list: bool = False) -> "Store":
     """The store of the project around `start` (the current folder), with dead runs recovered.
 
-    With `to_list`, MLflow is loaded only once it is needed, as it never is to search our database.
+    With `to_list`, it is not tried first, so a database of another MLflow is searched as it is.
     """
     folder, uri = state_dir(start), os.environ.get(URI_VARIABLE)
     tracker = _open_named(uri, folder) if uri else open_database(folder)

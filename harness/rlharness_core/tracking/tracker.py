@@ -39,7 +39,7 @@ _upload_timeout = contextvars.ContextVar("upload_timeout", default=0)
 _REFUSALS = (400, 401, 403, 404, 413)
 """The HTTP statuses after which the same request would fail again."""
 # Tells the web interface that these are training runs, not traces of a language model.
-_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _MAX_KEY, _MAX_VALUE, _METRICS_PER_BATCH, _ENTRIES_PER_BATCH = 250, 6000, 900, 50
 
 
@@ -156,28 +156,32 @@ class Tracker:
         with self._translated():
             if experiment not in self._experiment_ids:
                 self._experiment_ids[experiment] = self._experiment_id(experiment)
-            run = self._client.create_run(
-                self._experiment_ids[experiment], tags=_entries(tags), run_name=name[:_MAX_KEY]
+            return self._create_run(
+                self._experiment_ids[experiment], name[:_MAX_KEY], _entries(tags)
             )
+
+    def _create_run(self, experiment_id: str, name: str, tags: Mapping[str, str]) -> str:
+        run = self._client.create_run(experiment_id, tags=tags, run_name=name)
         self._artifact_uris[run.info.run_id] = run.info.artifact_uri
         return str(run.info.run_id)
 
     def _experiment_id(self, wanted: str) -> str:
         name, number = wanted, 1
-        while True:
-            found = self._client.get_experiment_by_name(name)
-            if found is None:
-                location = self._artifact_root and self._artifact_root.as_uri()
-                try:
-                    return str(self._client.create_experiment(name, location, _EXPERIMENT_TAGS))
-                except import_mlflow().MlflowException:
-                    if self._client.get_experiment_by_name(name) is None:
-                        raise  # Otherwise another command has just made it.
-            elif found.lifecycle_stage == "active":
-                return str(found.experiment_id)
-            else:  # A deleted experiment keeps its name.
-                number += 1
-                name = f"{wanted} ({number})"
+        while (found := self._active_experiment(name)) is None:
+            number += 1
+            name = f"{wanted} ({number})"
+        return found
+
+    def _active_experiment(self, name: str) -> str | None:
+        """Its id, once it is made. None if a deleted experiment keeps the name."""
+        if (found := self._client.get_experiment_by_name(name)) is None:
+            location = self._artifact_root and self._artifact_root.as_uri()
+            try:
+                return str(self._client.create_experiment(name, location, EXPERIMENT_TAGS))
+            except import_mlflow().MlflowException:
+                if (found := self._client.get_experiment_by_name(name)) is None:
+                    raise  # Otherwise another command has just made it.
+        return str(found.experiment_id) if found.lifecycle_stage == "active" else None
 
     def log(
         self,
@@ -187,23 +191,35 @@ class Tracker:
         params: Mapping[str, str] | None = None,
         tags: Mapping[str, str] | None = None,
     ) -> None:
-        """Write in as few batches as MLflow allows, in the order given."""
-        entities, now = import_mlflow().entities, time.time()
+        now = time.time()
         metrics = [
-            entities.Metric(mlflow_key(metric), float(value), int(1000 * (at or now)), int(steps))
+            (mlflow_key(metric), float(value), int(1000 * (at or now)), int(steps))
             for metric, steps, value, at in points
         ]
-        all_params = [entities.Param(*entry) for entry in _entries(params or {}).items()]
-        all_tags = [entities.RunTag(*entry) for entry in _entries(tags or {}).items()]
-        with self._translated():
-            while metrics or all_params or all_tags:
-                self._client.log_batch(
-                    run_id,
-                    metrics=_take(metrics, _METRICS_PER_BATCH),
-                    params=_take(all_params, _ENTRIES_PER_BATCH),
-                    tags=_take(all_tags, _ENTRIES_PER_BATCH),
-                    synchronous=True,
-                )
+        if metrics or params or tags:
+            with self._translated():
+                self._log(run_id, metrics, _entries(params or {}), _entries(tags or {}))
+
+    def _log(
+        self,
+        run_id: str,
+        metrics: Sequence[tuple[str, float, int, int]],
+        params: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> None:
+        """Write in as few batches as MLflow allows, in the order given."""
+        entities = import_mlflow().entities
+        all_metrics = [entities.Metric(*each) for each in metrics]
+        all_params = [entities.Param(*entry) for entry in params.items()]
+        all_tags = [entities.RunTag(*entry) for entry in tags.items()]
+        while all_metrics or all_params or all_tags:
+            self._client.log_batch(
+                run_id,
+                metrics=_take(all_metrics, _METRICS_PER_BATCH),
+                params=_take(all_params, _ENTRIES_PER_BATCH),
+                tags=_take(all_tags, _ENTRIES_PER_BATCH),
+                synchronous=True,
+            )
 
     def set_status(self, run_id: str, status: str) -> None:
         with self._translated():
@@ -275,8 +291,11 @@ class Tracker:
     def artifact_uri(self, run_id: str) -> str:
         if run_id not in self._artifact_uris:
             with self._translated():
-                self._artifact_uris[run_id] = self._client.get_run(run_id).info.artifact_uri
+                self._artifact_uris[run_id] = self._artifact_uri(run_id)
         return self._artifact_uris[run_id]
+
+    def _artifact_uri(self, run_id: str) -> str:
+        return str(self._client.get_run(run_id).info.artifact_uri)
 
     def upload(self, run_id: str, files: Mapping[str, bytes | Path]) -> None:
         """Store files under their names, which may hold slashes, each whole or not at all."""
