@@ -171,6 +171,12 @@ def test_a_crash_under_the_script_is_no_fault_and_is_quoted(tmp_path):
     assert having(result, "not-tested")["boundary"].endswith("AssertionError: no such reward")
 
 
+def test_a_trainer_that_draws_from_something_unseeded_is_repeated_more_often(tmp_path):
+    assert "bit for bit, " in having(audit(tmp_path, DQN, only=["seeding"]), "holds")["seeding"]
+    unused = ("obs, steps, priorities =", "env.action_space.sample()\nobs, steps, priorities =")
+    assert "7 times" in having(audit(tmp_path, DQN, unused, only=["seeding"]), "holds")["seeding"]
+
+
 def test_nan_is_a_fault_also_if_the_trainer_crashes_on_it(tmp_path):
     result = audit(tmp_path, PPO, (".split(32)", ".split(63)"), only=["optimizer"])
     assert "NaN" in having(result, "violated")["optimizer"]

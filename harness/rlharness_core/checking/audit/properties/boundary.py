@@ -1,6 +1,6 @@
 """Raise the first reward of an episode. No step before it, or elsewhere, may feel that."""
 
-from rlharness_core.checking.audit.credit import STILL, Credit
+from rlharness_core.checking.audit.credit import MOST, STILL, Credit, Response, share_still
 from rlharness_core.checking.audit.play import following, next_start
 from rlharness_core.checking.audit.result import Answer, holds, violated
 from rlharness_core.checking.audit.subject import Subject, require
@@ -25,10 +25,8 @@ def test(subject: Subject, credit: Credit) -> Answer:
             )
 
     # What a swapped observation moves is the matter of the other two properties.
-    effects = credit.effects(credit.past_the_ends)
-    if any(at.step for at in moved):
-        effects = credit.effects(credit.altered(credit.starts))
-    strays = {at for at, size in effects.items() if at.step and size > STILL}
+    raised = credit.altered(credit.starts) if any(at.step for at in moved) else credit.past_the_ends
+    effects, strays = credit.effects(raised), any(map(_has_strays, credit.responses(raised)))
     for end in credit.ends:
         samples = credit.doubtful(last_steps := credit.last_steps(end), effects)
         if strays:
@@ -55,6 +53,12 @@ def test(subject: Subject, credit: Credit) -> Answer:
                 )
     require(not strays, "first rewards moved other steps, but no single one that was tried did")
     return holds("an episode's first reward moved no step before it, and none elsewhere")
+
+
+def _has_strays(response: Response) -> bool:
+    """Whether other steps than the first moved, and not all together, as under priorities."""
+    others = [size for at, size in response.effects.items() if at.step]
+    return 1 - MOST < share_still(others) < 1
 
 
 def _by_age(samples: set[Moment]) -> list[Moment]:

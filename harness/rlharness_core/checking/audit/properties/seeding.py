@@ -1,12 +1,14 @@
 """Run again with the same seed and with the next, and compare the environments' starts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
 from rlharness_core.checking.audit.credit import Credit
-from rlharness_core.checking.audit.result import Answer, holds, violated
+from rlharness_core.checking.audit.result import Answer, CannotTellError, holds, violated
 from rlharness_core.checking.audit.subject import Subject, require
 from rlharness_core.checking.compare.rows import against_itself
+from rlharness_core.checking.model.evidence import SideError
 from rlharness_core.checking.model.trace import Stream, Trace
 from rlharness_core.probe.wire.signals import ENVIRONMENT_FIELDS
 
@@ -14,23 +16,27 @@ HOLDS_IF = "The same seed repeats, another does not, and parallel environments d
 _NAMES = [field.name for field in ENVIRONMENT_FIELDS]
 _STARTS, _KINDS_OF_START = 8, 4
 """Two environments with four starts have the same eight by chance once in 65,536 times."""
+_MOST_REPEATS = 7
 
 
 def test(subject: Subject, credit: Credit) -> Answer:
     same, plain = subject.short, subject.plain
     other = replace(same, seed=same.seed + 1)
     subject.start(same, other, repeat=1)
-    again, reseeded = (subject.run(each, repeat=1) for each in (same, other))
+    reseeded = subject.run(other, repeat=1)
     if twins := _twins(plain, reseeded):
         return violated(
             f"two parallel environments have the same starts: {twins.label}",
             "They get one seed, or share a generator's state. Give the i-th `seed + i`.",
         )
     require(subject.setup.takes_seed, "the command has no {seed} to put a seed in")
-    ledger = against_itself(same, "head", plain, again, (), again.cut_short)
-    if ledger.notes and ledger.first and (found := ledger.first.divergence):
-        evidence = f"two runs with seed {same.seed} differ in {found.signal} at {found.where}"
-        return violated(evidence, ledger.notes[0].message)
+    repeats = 0
+    for again in _repeats(subject, credit):
+        repeats += 1
+        ledger = against_itself(same, "head", plain, again, (), again.cut_short)
+        if ledger.notes and ledger.first and (found := ledger.first.divergence):
+            evidence = f"two runs with seed {same.seed} differ in {found.signal} at {found.where}"
+            return violated(evidence, ledger.notes[0].message)
     if not against_itself(same, "head", plain, reseeded, (), reseeded.cut_short).notes:
         return violated(
             f"seeds {same.seed} and {other.seed} give the same updates, bit for bit",
@@ -38,7 +44,19 @@ def test(subject: Subject, credit: Credit) -> Answer:
             "`env.reset`.",
         )
     also = ", and parallel environments start apart" * (len(plain.training_environments) > 1)
-    return holds(f"seed {same.seed} repeats bit for bit, seed {other.seed} differs{also}")
+    times = f" {repeats} times" * (repeats > 1)
+    return holds(f"seed {same.seed} repeats bit for bit{times}, seed {other.seed} differs{also}")
+
+
+def _repeats(subject: Subject, credit: Credit) -> Iterator[Trace]:
+    """Several where something is unseeded, since one coin's toss comes again half of the time."""
+    yield subject.run(subject.short, repeat=1)
+    try:
+        unseeded = credit.play.trace.spare_seeds
+    except (CannotTellError, SideError):
+        return
+    for repeat in range(2, _MOST_REPEATS + 1) if unseeded else ():
+        yield subject.run(subject.short, repeat)
 
 
 def _twins(trace: Trace, reseeded: Trace) -> Stream | None:
