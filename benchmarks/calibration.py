@@ -3,7 +3,7 @@
     python benchmarks/calibration.py [--peer-python PYTHON] [--comparisons 2000]
     python benchmarks/calibration.py --train-pool
 
-It prints the tables of docs/statistics.md, and exits with 1 if an error rate is above α by more
+It prints its tables, and exits with 1 if an error rate is above α by more
 than simulation error or a figure differs from rliable's.
 """
 

@@ -1,7 +1,7 @@
 """Kill `rlharness run` and `resume` at random moments, and compare with an undisturbed run.
 
 A run is killed, resumed and killed again until it finishes; then a new one starts. Moments are
-uniform over the time that the undisturbed command took, start-up included. See docs/running.md.
+uniform over the time that the undisturbed command took, start-up included. See docs/benchmarks.md.
 """
 
 import argparse

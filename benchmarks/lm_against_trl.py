@@ -6,7 +6,7 @@ TRL 1.12 is the last release that has PPO, so it goes into a folder of its own:
     PYTHONPATH=build/trl python benchmarks/lm_against_trl.py
 
 Both do the same work in one process: float32, every layer trained, and a reference, a critic and a
-reward model that each have a transformer of their own. See docs/lm-ppo.md.
+reward model that each have a transformer of their own. See docs/benchmarks.md.
 """
 
 import argparse

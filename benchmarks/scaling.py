@@ -1,7 +1,7 @@
 """Measure what tracking costs a run, and how time and memory grow with the number of seeds.
 
 Each size runs in a new process and an empty project, pinned to one core. Needs Linux. See
-docs/running.md.
+docs/benchmarks.md.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Time rlharness, Stable-Baselines3 and rejax in turn on the preset ppo-benchmark.
 
 Each command runs in a new, empty folder, pinned to the same single core, and is timed from its
-start to its exit. Needs Linux. See docs/speed.md.
+start to its exit. Needs Linux. See docs/benchmarks.md.
 """
 
 import argparse
@@ -176,7 +176,7 @@ def main() -> None:
     parser.add_argument("--cold", action="store_true", help="skip each library's untimed first run")
     arguments = parser.parse_args()
     if "rejax" in arguments.only and not Path(arguments.rejax_python or "").is_file():
-        parser.error("give --rejax-python (see docs/speed.md), or leave rejax out with --only")
+        parser.error("give --rejax-python (see docs/benchmarks.md), or leave it out with --only")
     if min(arguments.seed_counts) < 1 or arguments.env_steps < 1:
         parser.error("--seed-counts and --env-steps must be at least 1")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -63,7 +64,11 @@ def page_name(page):
     return page.relative_to(CHECKOUT).as_posix()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if scripts(page)], ids=page_name)
+# The tutorial runs at full size, in a test of its own.
+WITH_COMMANDS = [page for page in PAGES if scripts(page) and page.stem != "tutorial"]
+
+
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=page_name)
 def test_a_pages_commands_run(page, tmp_path):
     files = re.findall(r"```\w+\n(# (\S+\.\w+)\n.*?)```", page.read_text("utf-8"), re.S)
     trainer = (resources.files("rlharness._demo") / "train.py").read_text("utf-8")
@@ -87,6 +92,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_what_the_code_gives():
+    script = runpy.run_path(str(CHECKOUT / "scripts" / "write_reference.py"))
+    assert script["PAGE"].read_text("utf-8") == script["reference"](), "run that script"
+
+
+def test_nothing_advises_installing_the_project_by_name():
+    """It is not on PyPI, where a stranger could take the name."""
+    named = r"(pipx?|uv|tool) (install|add) +(-[-a-zA-Z]+ +)*['\"]?rlharness"
+    found = subprocess.run(["git", "grep", "-E", named], cwd=CHECKOUT, capture_output=True)
+    assert (found.returncode, found.stdout) == (1, b"")
 
 
 def test_the_named_checks_of_the_manual_are_valid(tmp_path):

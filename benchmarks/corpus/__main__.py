@@ -28,7 +28,7 @@ from benchmarks.corpus.repositories import StaleCaseError
 
 T = TypeVar("T")
 CHECKOUT = FOLDER.parent.parent
-PAGE = CHECKOUT / "docs" / "corpus.md"
+PAGE = CHECKOUT / "docs" / "benchmarks.md"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--jobs", type=int, default=2, help="cases at a time (default: 2)")
     add("--results", type=Path, default=CHECKOUT / "build" / "corpus", help="answers are kept here")
     add("--again", choices=("all", "wrong"), help="also run cases whose answer is kept")
-    add("--docs", action="store_true", help="write the table into docs/corpus.md too")
+    add("--docs", action="store_true", help="write the scores into docs/benchmarks.md too")
     add("--list", action="store_true", help="list the cases")
     add("--plain", action="store_true", help="test the cases' stated effects, without rlharness")
     return parser
@@ -98,7 +98,7 @@ def _check(corpus: Sequence[Case], chosen: Sequence[Case], options: argparse.Nam
         answers = _kept_answers(corpus, folder)
         (folder / "table.md").write_text(table.render(corpus, answers), "utf-8")
     if options.docs:
-        page = table.with_results(PAGE.read_text("utf-8"), table.render(corpus, answers))
+        page = table.with_results(PAGE.read_text("utf-8"), table.summary(corpus, answers))
         PAGE.write_text(page, "utf-8")
     short = [case.name for case in chosen if not meets_target(case, answers[case.name])]
     print(f"Table: {folder / 'table.md'}")

@@ -1,4 +1,8 @@
-"""The corpus as data: what is trained, and the edits that are made to it."""
+"""The corpus as data: what is trained, and the edits that are made to it.
+
+A case is a table in `edits/`. An edit is a file, a fragment and its replacement. The fragment must
+occur once, unless `"all"` follows.
+"""
 
 import tomllib
 from dataclasses import dataclass, replace
@@ -24,7 +28,10 @@ Kind = Literal[
     "refactor",
 ]
 Effect = Literal["moves", "rounding", "none", "never runs", "metric"]
-"""What the edit does to the subject's run. It comes from the edit, not from any verdict."""
+"""What the edit does to the subject's run. It comes from the edit, not from any verdict.
+
+`none` runs and leaves every bit as it was. `metric` changes only the outputs.
+"""
 
 
 @dataclass(frozen=True)

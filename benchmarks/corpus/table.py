@@ -64,25 +64,26 @@ def _case_table(cases: Sequence[Case], answers: Mapping[str, Answer]) -> str:
     return _table(["Case", "Kind", "Edit", "Effect", "Verdict", "Evidence"], rows)
 
 
-def render(cases: Sequence[Case], answers: Mapping[str, Answer]) -> str:
-    """The scores, then the misses, then every case. A case that has not run counts as wrong."""
-    libraries = {
-        library: [case for case in cases if case.subject.library == library]
-        for library in dict.fromkeys(case.subject.library for case in cases)
-    }
-    columns = {"All": cases, **libraries}
+def summary(cases: Sequence[Case], answers: Mapping[str, Answer]) -> str:
+    """The scores, then the misses. A case that has not run counts as wrong."""
     scores = [
-        [title, right, *(_score([*filter(is_in, some)], answers) for some in columns.values())]
-        for title, right, is_in in _CLASSES
+        [title, right, _score([*filter(is_in, cases)], answers)] for title, right, is_in in _CLASSES
     ]
-    parts = [_table(["", "Right answer", *columns], scores)]
+    parts = [_table(["", "Right answer", "All"], scores)]
     if not_run := sum(case.name not in answers for case in cases):
         parts.append(f"{not_run} of {len(cases)} cases have not run.")
     wrong = [c for c in cases if c.name in answers and not is_right(c, answers[c.name])]
     parts += ["### Misses and false alarms", _case_table(wrong, answers) if wrong else "None."]
-    for library, own in libraries.items():
-        parts += [f"### {library}", _case_table(own, answers)]
     return "\n\n".join(parts) + "\n"
+
+
+def render(cases: Sequence[Case], answers: Mapping[str, Answer]) -> str:
+    """The summary, then every case."""
+    parts = [summary(cases, answers)]
+    for library in dict.fromkeys(case.subject.library for case in cases):
+        own = [case for case in cases if case.subject.library == library]
+        parts.append(f"### {library}\n\n{_case_table(own, answers)}\n")
+    return "\n".join(parts)
 
 
 def with_results(page: str, results: str) -> str:

@@ -21,4 +21,5 @@ def test_the_glossary_is_complete(tmp_path):
     pg.close()
 
     page = (CHECKOUT / "docs" / "metrics.md").read_text("utf-8")
-    assert sorted(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == sorted(logged)
+    entries = re.findall(r"^- (`.*?`):", page, re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(entries))) == sorted(logged)

@@ -56,14 +56,18 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(prog="rlharness", description="Did my change alter what this trainer does?")
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
-    for name, (module_name, summary) in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            module = import_module(f"rlharness._cli.{module_name}")
-            module.configure(command)
-            command.add_argument("--json", action="store_true", help="print one JSON object")
-            command.set_defaults(execute=module.execute)
+            configure(command, name)
     return parser
+
+
+def configure(parser: argparse.ArgumentParser, name: str) -> None:
+    module = import_module(f"rlharness._cli.{COMMANDS[name][0]}")
+    module.configure(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(execute=module.execute)
 
 
 def _repeat_set_flags(words: Sequence[str]) -> list[str]:

@@ -19,7 +19,7 @@ _RULES = {
 
 @dataclass(frozen=True, kw_only=True)
 class PGConfig(EnvConfig):
-    """Each field is a key of an experiment; docs/pg.md has the table."""
+    """Each field is a key of an experiment; docs/pg.md describes them."""
 
     # Episodes that have begun are played to their end, so a run takes a little more.
     total_env_steps: int = 100_000

@@ -45,7 +45,9 @@ class CheckRequest:
     head: str | None = _check_only(None, "the revision to judge (the working tree)", "REV")
     require: Requirement = _option("rounding", "what passes (rounding)")
     seeds: tuple[int, ...] | None = _option(None, "which seeds, never how many: 7, 0-7 or 1,4,9")
-    settings: _Table = _option({}, "override a setting on both sides", "KEY=VALUE", "set")
+    settings: _Table = _option(
+        {}, "override a setting of the experiment, or fill {KEY} in the command", "KEY=VALUE", "set"
+    )
     each: _Table = _option({}, "check with each of these values of a setting", "KEY=A,B")
     base_settings: _Table = _check_only({}, "as --set, for the base", "KEY=VALUE", "base-set")
     head_settings: _Table = _check_only({}, "as --set, for the head", "KEY=VALUE", "head-set")
@@ -64,7 +66,7 @@ class CheckRequest:
         (), "a further folder to import from", "DIR", "source-root"
     )
     with_ignored: tuple[str, ...] = _option(
-        (), "let both sides read a file or folder that git ignores", "PATH"
+        (), "let the runs read a file or folder that git ignores", "PATH"
     )
     require_exercised: bool = _check_only(False, "fail if a changed line never ran")
     max_episode_steps: int | None = _option(
@@ -72,13 +74,13 @@ class CheckRequest:
     )
     variations: int = _option(2, "how many variations both sides must agree under too (2)", "N")
     optimizer_steps: int | None = _option(
-        None, "accept a pass for so many updates, without the trainer's end", "N"
+        None, "stop after so many updates (2,000), and do without the trainer's end", "N"
     )
     max_seconds: float = _option(
         300.0, "how long a trainer that cannot be shortened may run on to its end (300)", "SECONDS"
     )
     timeout_seconds: float = _option(
-        120.0, "a side that takes no step for this long has hung (120)", "SECONDS", "timeout"
+        120.0, "a run that takes no step for this long has hung (120)", "SECONDS", "timeout"
     )
     cause_seconds: float = _option(
         120.0, "how long to search for the cause of a change; 0 for not at all (120)", "SECONDS"
@@ -92,7 +94,7 @@ class CheckRequest:
     margin: str | float | None = _option(
         None, "under no-worse: the loss to accept, in units or of the base's gain (10%%)", "X"
     )
-    max_seeds: int | None = _option(None, "under no-worse: the most seeds a side", "N")
+    max_seeds: int | None = _option(None, "under no-worse: the most seeds a side (96)", "N")
     jobs: int | None = _option(None, "how many runs at once (as many as there are cores)", "N")
     cluster: str | None = _option(None, "under no-worse: a Dask scheduler to train on", "ADDRESS")
 
