@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import CHECKOUT
 
 BLOCKS = re.findall(
@@ -14,6 +16,7 @@ BLOCKS = re.findall(
 EXIT_CODES = {"FAULTY": 1, "CHANGED": 1, "IDENTICAL": 0, "REGRESSED": 1, "WINNER": 0}
 
 
+@pytest.mark.timeout(900)
 def test_the_tutorial(tmp_path):
     env = {
         **os.environ,

@@ -51,8 +51,7 @@ class OwnDatabase(Tables):
                 self._client = super()._connect()
             # This process may still be connected to an earlier file of the same name.
             self.disconnect()
-            with contextlib.suppress(sqlite3.OperationalError):  # It may be read-only.
-                _mark_accepted(self._path)
+            _mark_accepted(self._path)
         return self._client
 
 
@@ -94,8 +93,9 @@ def _is_accepted(path: Path) -> bool:
 
 
 def _mark_accepted(path: Path) -> None:
-    if not _is_accepted(path):
-        with connected(path) as database:
+    """On a full or read-only disk it stays unmarked, which only costs time."""
+    with contextlib.suppress(sqlite3.Error), connected(path) as database:
+        if not _is_accepted(path):
             database.execute(f"PRAGMA user_version = {_acceptance(database)}")
 
 

@@ -1,6 +1,6 @@
 """Raise the first reward of an episode. No step before it, or elsewhere, may feel that."""
 
-from rlharness_core.checking.audit.credit import MOST, STILL, Credit, Response, share_still
+from rlharness_core.checking.audit.credit import CLEAR, MOST, STILL, Credit, Response, share_still
 from rlharness_core.checking.audit.play import following, next_start
 from rlharness_core.checking.audit.result import Answer, holds, violated
 from rlharness_core.checking.audit.subject import Subject, require
@@ -56,9 +56,9 @@ def test(subject: Subject, credit: Credit) -> Answer:
 
 
 def _has_strays(response: Response) -> bool:
-    """Whether other steps than the first moved, and not all together, as under priorities."""
+    """Whether other steps than the first clearly moved while some stayed. Priorities move all."""
     others = [size for at, size in response.effects.items() if at.step]
-    return 1 - MOST < share_still(others) < 1
+    return share_still(others) > 1 - MOST and max(others) >= CLEAR
 
 
 def _by_age(samples: set[Moment]) -> list[Moment]:
