@@ -224,9 +224,8 @@ class Credit:
         `but` is one whose own observation was swapped.
         """
         start, found, is_still = next_start(sample), set[Moment](), False
-        responses = self.responses(conditions)
-        is_misplaced = _largest(responses).get(start, math.inf) <= STILL
-        for response in responses:
+        is_misplaced = self.effects(conditions).get(start, math.inf) <= STILL
+        for response in self.responses(conditions):
             effects = {at: size for at, size in response.effects.items() if at != but}
             later = [size for at, size in effects.items() if at.env == start.env and at > start]
             others = {

@@ -39,7 +39,7 @@ def watch_ratio(torch: Any, log: Log) -> None:
 
 def _clipped_ratio(node: Any) -> Any:
     """ρ if the node is clip(ρ, 1 − ε, 1 + ε′) or clip(log ρ, log(1 − ε), log(1 + ε))."""
-    if not _is(node, "Clamp"):
+    if not node.name().startswith("ClampBackward"):
         return None
     bounds = node._saved_min, node._saved_max
     if any(each is None or (hasattr(each, "numel") and each.numel() > 1) for each in bounds):

@@ -53,7 +53,8 @@ class SampleRecorder:
 
     def _before(self, module: Any, args: Any) -> Any:
         self._entering.rows, learns = None, self._torch.is_grad_enabled()
-        if (weight := self._weight_of(module, args)) is None:
+        has_work = learns or self._swapped or self._intervention.amplifies
+        if not has_work or (weight := self._weight_of(module, args)) is None:
             return None
         if self._intervention.amplifies:
             _amplify(self._torch, weight.detach())

@@ -62,6 +62,8 @@ def test(subject: Subject, credit: Credit) -> Answer:
 def _of_one_rollout(trace: Trace) -> list[Ratios]:
     """Later, a schedule may have changed the policy with no update."""
     found = list(recorded(trace, Ratios))
+    if not found or not trace.streams:
+        return []
     played = (at for stream in trace.streams.values() for at in stream.times_ns)
-    end = min((at for at in played if found and at > found[0][0]), default=math.inf)
-    return [each for time_ns, each in found if time_ns < end and trace.streams]
+    end = min((at for at in played if at > found[0][0]), default=math.inf)
+    return [each for time_ns, each in found if time_ns < end]
