@@ -8,14 +8,14 @@ import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
 from rlharness_core.checking.compare.replay.follower import NO_REPLY, WAIT, Follower, Names
 from rlharness_core.execution.run import POLL_SECONDS
 from rlharness_core.execution.watchdog import scratch_folder
-from rlharness_core.probe.wire.link import receive, send
-from rlharness_core.probe.wire.messages import BaseStep, UntrainedState
+from rlharness_core.probe.wire.messages import BaseStep, UntrainedState, decode, encode
 from rlharness_core.probe.wire.options import LEADER
 
 _READ_AHEAD_BYTES = 8 << 20
@@ -24,7 +24,7 @@ _LONGEST_SOCKET_FOLDER_BYTES = 90
 
 @dataclass
 class _Peer:
-    connection: socket.socket
+    connection: Connection
     role: str = ""
     pid: int = 0
     pending: Any = None
@@ -59,8 +59,9 @@ class ReplayServer:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for connection in (self._listener, *(peer.connection for peer in self._peers)):
-            connection.close()
+        self._listener.close()
+        for peer in self._peers:
+            peer.connection.close()
         self._selector.close()
         self._exits.close()
 
@@ -97,7 +98,9 @@ class ReplayServer:
                 self._listen(peer, wants_leader if peer.role == LEADER else not peer.pending)
             for key, _ in self._selector.select(seconds):
                 if key.data is None:
-                    self._peers.append(_Peer(self._listener.accept()[0]))
+                    accepted, _ = self._listener.accept()
+                    accepted.setblocking(True)
+                    self._peers.append(_Peer(Connection(accepted.detach())))
                 elif key.data in self._peers:
                     self._read(key.data)
 
@@ -119,10 +122,11 @@ class ReplayServer:
 
     def _read(self, peer: _Peer) -> None:
         try:
-            message = receive(peer.connection, owns_files=True)
-        except (EOFError, ConnectionError):
+            data = peer.connection.recv_bytes()
+        except (EOFError, OSError):  # The second, if it ended within a message.
             self._close(peer)
             return
+        message = decode(data, owns_files=True)
         if not peer.role:
             peer.role, peer.pid = message
         elif peer.role != LEADER:
@@ -135,7 +139,7 @@ class ReplayServer:
                 follower.offer(self._leader_names, peer.pid, message)
             if isinstance(message, BaseStep) and message.waits_for_answer:
                 with contextlib.suppress(ConnectionError):
-                    send(peer.connection, None)
+                    peer.connection.send_bytes(encode(None))
             self._retry()
 
     def _retry(self) -> None:
@@ -152,4 +156,4 @@ class ReplayServer:
         peer.pending = None
         if reply is not NO_REPLY:
             with contextlib.suppress(ConnectionError):  # Its next read finds it closed.
-                send(peer.connection, reply)
+                peer.connection.send_bytes(encode(reply))

@@ -151,7 +151,7 @@ def encode(message: object) -> bytes:
     return pickle.dumps(message, _PICKLE_PROTOCOL)
 
 
-def decode(data: bytes | bytearray, *, owns_files: bool) -> Any:
+def decode(data: bytes, *, owns_files: bool) -> Any:
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.owns_files = owns_files
     return unpickler.load()
