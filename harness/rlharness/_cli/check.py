@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import rlharness
-from rlharness._cli.shared import Outcome
+from rlharness._cli.shared import Outcome, typed_settings
 from rlharness_core.checking.model.request import DEFAULTS, FLAGS, LISTS, TABLES, TYPES
 from rlharness_core.checking.model.result import CheckResult
 from rlharness_core.records.progress import note
@@ -46,14 +46,10 @@ def add_check_options(parser: ArgumentParser, keys: Collection[str] = FLAGS) -> 
 
 def check_options(arguments: Namespace) -> dict[str, Any]:
     """The flags that were given, as keyword arguments of `rlharness.check`."""
-    from rlharness_core.experiments.tables import parse_settings
-
     options = {key: vars(arguments).get(key) for key in ("command", *FLAGS)}
     for key in TABLES:
-        assignments = options[key] or []
-        options[key] = parse_settings(assignments)
-        if arguments.command or key == "each":  # A command gets its values as they were typed.
-            options[key] = dict(assignment.split("=", 1) for assignment in assignments)
+        as_typed = bool(arguments.command) or key == "each"
+        options[key] = typed_settings(options[key] or [], as_typed=as_typed)
     return {key: value for key, value in options.items() if value not in (None, [], {})}
 
 

@@ -52,7 +52,7 @@ def execute(arguments: Namespace) -> Outcome:
         arguments.experiment,
         seeds=arguments.seeds,
         command=arguments.command or None,
-        settings=typed_settings(arguments.set, for_command=bool(arguments.command)),
+        settings=typed_settings(arguments.set, as_typed=bool(arguments.command)),
         envs=arguments.envs,
         python=arguments.python,
         reuse=arguments.reuse,

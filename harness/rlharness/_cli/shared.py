@@ -27,13 +27,13 @@ def add_settings(parser: ArgumentParser) -> None:
     )
 
 
-def typed_settings(assignments: Sequence[str], *, for_command: bool) -> dict[str, Any]:
-    """The values of `--set`. A command gets them as they were typed."""
+def typed_settings(assignments: Sequence[str], *, as_typed: bool) -> dict[str, Any]:
+    """The values of `--set`. A command gets them `as_typed`, and an experiment parsed."""
     from rlharness_core.experiments.tables import parse_settings
 
     settings = parse_settings(assignments)
     pairs = (assignment.split("=", 1) for assignment in assignments)
-    return {key.strip(): text for key, text in pairs} if for_command else settings
+    return {key.strip(): text for key, text in pairs} if as_typed else settings
 
 
 def add_envs(parser: ArgumentParser) -> None:

@@ -119,10 +119,6 @@ def _run(
     repository = repository_root(request.folder)
     if repository is None:
         raise UsageError(f"{request.folder} is in no git repository; a check compares revisions")
-    if request.require == "no-worse":
-        from rlharness_core.checking.gather.learning import validate_learning
-
-        validate_learning(request)
     experiment = load_requested_experiment(request)
     if experiment and len(experiment.envs) > 1 and not request.envs:
         request = replace(request, envs=tuple(experiment.envs))

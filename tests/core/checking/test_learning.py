@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from rlharness_core.checking.gather.learning import judge_learning, planned_seeds, validate_learning
+from rlharness_core.checking.gather.learning import judge_learning, planned_seeds
 from rlharness_core.checking.gather.sides import Side
+from rlharness_core.checking.model.options import build_request
 from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.experiments.experiment import Experiment
 from rlharness_core.records.errors import UsageError
@@ -180,6 +181,7 @@ def test_which_seeds_are_planned():
     [
         ({"margin": "-1"}, "margin"),
         ({"max_seeds": 0}, "--max-seeds"),
+        ({"max_seeds": 10**9}, "--max-seeds"),
         ({"jobs": 0}, "--jobs"),
         ({"envs": ("A", "A")}, "more than once"),
         ({"envs": ("A",), "command": ("python", "train.py")}, "no {env}"),
@@ -187,4 +189,4 @@ def test_which_seeds_are_planned():
 )
 def test_bad_options(options, words):
     with pytest.raises(UsageError, match=words):
-        validate_learning(CheckRequest(**options))
+        build_request(None, {"command": COMMAND, "require": "no-worse", **options})

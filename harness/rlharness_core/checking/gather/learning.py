@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 from rlharness_core.checking.gather.seed_runs import SeedError, SeedRuns
 from rlharness_core.checking.gather.sides import Side
 from rlharness_core.checking.model.request import CheckRequest
-from rlharness_core.experiments.seeds import MAX_SEEDS
-from rlharness_core.records.errors import UsageError
 from rlharness_core.records.histories import EPISODE_RETURN, RunGroup
 from rlharness_core.records.progress import note
 from rlharness_core.records.text import count
@@ -17,32 +15,16 @@ from rlharness_core.running.runner import Runner
 from rlharness_core.stats.comparison import Comparison
 from rlharness_core.stats.judging import compare_groups
 from rlharness_core.stats.looks import DEFAULT_MAX_SEEDS, plan_looks
-from rlharness_core.stats.margins import parse_margin
 from rlharness_core.stats.text import describe
 
 if TYPE_CHECKING:
     from rlharness_core.tracking.store import Store
 
 
-def validate_learning(request: CheckRequest) -> None:
-    """Refuse bad options of the test over seeds, before anything has run."""
-    parse_margin(request.margin)
-    if request.max_seeds is not None and not 1 <= request.max_seeds <= MAX_SEEDS:
-        raise UsageError(f"--max-seeds must be from 1 to {MAX_SEEDS:,}, not {request.max_seeds}")
-    if request.jobs is not None and request.jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {request.jobs}")
-    if len(set(request.envs)) < len(request.envs):
-        raise UsageError("an environment is listed more than once; list each once")
-    for command in filter(None, (request.command, request.base_command)):
-        if request.envs and not any("{env}" in word for word in command):
-            raise UsageError("the command has no {env} to put each environment in; add it")
-
-
 def judge_learning(
     base: Side, head: Side, request: CheckRequest, store: "Store | None"
 ) -> Comparison:
     """The sequential non-inferiority test. A seed that crashes or hangs makes it an `error`."""
-    validate_learning(request)
     with Runner(
         store, jobs=request.jobs, cluster=request.cluster, start=request.folder, hidden=True
     ) as runner:

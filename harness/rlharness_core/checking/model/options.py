@@ -19,8 +19,8 @@ from rlharness_core.checking.model.request import (
 )
 from rlharness_core.checking.model.variations import Variation
 from rlharness_core.execution.command import fill, is_python, script_position
-from rlharness_core.experiments.experiment import check_name
-from rlharness_core.experiments.seeds import format_seeds, parse_seeds
+from rlharness_core.experiments.experiment import check_envs, check_name
+from rlharness_core.experiments.seeds import MAX_SEEDS, format_seeds, parse_seeds
 from rlharness_core.experiments.tables import parse_settings
 from rlharness_core.experiments.values import convert, suggestion
 from rlharness_core.records import text
@@ -28,6 +28,7 @@ from rlharness_core.records.errors import UsageError
 from rlharness_core.records.secrets import find_secrets, masked
 from rlharness_core.sources.project import project_root
 from rlharness_core.sources.roots import read_pyproject
+from rlharness_core.stats.margins import parse_margin
 
 
 def named_checks(folder: Path) -> dict[str, dict[str, Any]]:
@@ -65,6 +66,13 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
         given = {**named, **given, **merged}
         folder = given.pop("folder").resolve()
     request = CheckRequest(folder, **{key: _converted(key, given) for key in given})
+    _validate(request)
+    if request.require == "no-worse":
+        _validate_test_over_seeds(request)
+    return request
+
+
+def _validate(request: CheckRequest) -> None:
     if bool(request.experiment) == bool(request.command):
         raise UsageError("give an experiment, or a command after `--`, but not both")
     if request.base_command and not request.command:
@@ -83,7 +91,17 @@ def build_request(experiment: str | Path | None, options: Mapping[str, Any]) -> 
     many_seeds = len(request.seeds or ()) > 1 and request.require != "no-worse"
     if request.command and many_seeds and not any("{seed}" in word for word in request.command):
         raise UsageError("the command has no {seed} to put each seed in; add it")
-    return request
+
+
+def _validate_test_over_seeds(request: CheckRequest) -> None:
+    parse_margin(request.margin)
+    if (request.max_seeds or 0) > MAX_SEEDS:
+        raise UsageError(f"--max-seeds must be from 1 to {MAX_SEEDS:,}, not {request.max_seeds}")
+    if request.envs:
+        check_envs(request.envs)
+        for command in filter(None, (request.command, request.base_command)):
+            if not any("{env}" in word for word in command):
+                raise UsageError("the command has no {env} to put each environment in; add it")
 
 
 def each_request(request: CheckRequest) -> dict[str, CheckRequest]:
