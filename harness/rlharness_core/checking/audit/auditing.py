@@ -14,7 +14,7 @@ from rlharness_core.checking.audit.result import Answer, AuditResult, CannotTell
 from rlharness_core.checking.audit.subject import Subject
 from rlharness_core.checking.check import load_requested_experiment
 from rlharness_core.checking.gather.setup import set_up
-from rlharness_core.checking.model.evidence import SideError
+from rlharness_core.checking.model.evidence import NoStepError, SideError
 from rlharness_core.checking.model.options import command_line
 from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.execution.bootstrap import own_command
@@ -117,7 +117,7 @@ def _said(error: SideError) -> str:
 
 def _under_an_intervention(error: SideError) -> str:
     said = f"under an intervention, {_said(error)}"
-    if said.endswith("no optimizer step"):
+    if isinstance(error, NoStepError):
         return f"{said}; if it stops at some return, raise that above the script's, which is near 0"
     raised = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", error.output, re.MULTILINE)
     return ": ".join([said, *raised[-1:]])

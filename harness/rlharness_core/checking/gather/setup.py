@@ -17,7 +17,7 @@ from rlharness_core.checking.gather import experiment_side
 from rlharness_core.checking.gather.control import control_side
 from rlharness_core.checking.gather.sides import Side, prepare_sides
 from rlharness_core.checking.gather.trace_reader import RUN_FACTS, read_trace
-from rlharness_core.checking.model.evidence import SideError
+from rlharness_core.checking.model.evidence import NoStepError, SideError
 from rlharness_core.checking.model.orders import Conditions, SideName
 from rlharness_core.checking.model.request import CheckRequest
 from rlharness_core.checking.model.trace import FIRST_STAGE_OUTPUTS, OUTPUTS, Trace
@@ -167,7 +167,7 @@ class CheckSetup:
             advice = "What that process would have done is unknown."
             raise _failure(summary, advice, run, trace)
         if not trace.step_times_ns and not run.order.conditions.from_files:
-            raise SideError(
+            raise NoStepError(
                 f"the {side.label} took no optimizer step",
                 "Give a command that trains through a torch.optim.Optimizer, for long enough.",
                 run.output(),

@@ -35,6 +35,10 @@ class SideError(Exception):
         """Whether a parameter had become NaN or infinite."""
 
 
+class NoStepError(SideError):
+    """A side ended well, before any optimizer step."""
+
+
 class MissingEvidenceError(Exception):
     def __init__(self, order: Order) -> None:
         super().__init__(order)
