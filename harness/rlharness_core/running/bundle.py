@@ -47,6 +47,7 @@ class CodeBundle:
             content.update(data if isinstance(data, bytes) else os.fsencode(data))
         entries += [(name, False, data) for name, data in history.items()]
         # By these times git knows which files are unchanged, also without their history.
+        # It compares nanoseconds, which `tarfile` would round away.
         times_ns = {name: path.lstat().st_mtime_ns for name, path in paths.items()}
         packed = pickle.dumps((entries, times_ns), protocol=4)
         lent = tuple(name for name in code.lent if name in paths and paths[name].is_symlink())
