@@ -125,8 +125,13 @@ def test_our_own_trainers(preset, skipped):
 
 
 def test_which_metrics_are_timings():
-    assert all(map(is_timing, ["time/fps", "charts/SPS", "actor_blocked_seconds", "update_time"]))
-    assert not any(map(is_timing, ["episode_return", "time_limits", "total_timesteps", "items"]))
+    timings = ["time/fps", "charts/SPS", "actor_blocked_seconds", "update_time", "timing/gen"]
+    timings += ["env_steps_per_second", "tokens/s", "update_s", "update (s)", "train_speed"]
+    others = ["episode_return", "time_limits", "time/total_timesteps", "items", "actor_loss"]
+    others += ["episodes", "policy_lag", "total_timesteps"]
+    of_the_task = ["V(s)", "q(s,a)", "forward_speed", "episode_duration", "survival_time"]
+    assert all(map(is_timing, [*timings, "speed", "blocked_seconds"]))
+    assert not any(map(is_timing, others + of_the_task))
 
 
 def test_the_manuals_commands_and_a_broken_trainer_from_the_command_line(tmp_path):

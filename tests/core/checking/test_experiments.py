@@ -8,7 +8,6 @@ import pytest
 import rlharness
 from rlharness._cli.main import main
 from rlharness_core.checking.model.options import build_request, command_line
-from rlharness_core.records.timings import is_timing
 from rlharness_core.tracking.store import open_store
 from tests.core.checking.toy import FILES, QUICK_START, Repository, codes, place
 
@@ -126,12 +125,3 @@ def test_the_command_that_repeats_a_check():
     assert command_line(build_request(None, options)) == (
         "rlharness check --seeds 1 --timeout 5.0 --no-cache -- python 'a b.py'"
     )
-
-
-def test_timings_are_known_by_name():
-    timings = ("env_steps_per_second", "time/fps", "blocked_seconds", "timing/gen", "update_time")
-    others = ("time_limits", "time/total_timesteps", "actor_loss", "episodes", "policy_lag")
-    assert [is_timing(name) for name in timings + others] == [True] * 5 + [False] * 5
-    assert all(map(is_timing, ("tokens/s", "update_s", "update (s)", "train_speed", "speed")))
-    of_the_task = ("V(s)", "q(s,a)", "forward_speed", "episode_duration", "survival_time")
-    assert not any(map(is_timing, of_the_task))
