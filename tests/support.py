@@ -12,6 +12,8 @@ from rlharness_core.execution.containment import NO_MOUNTS_VARIABLE, containment
 
 CHECKOUT = Path(__file__).parent.parent
 RLHARNESS = [sys.executable, "-m", "rlharness"]
+PYTHON = os.environ.get("RLHARNESS_TEST_PYTHON", sys.executable)
+"""The interpreter of the trainers that the probe's tests watch."""
 
 
 def cli(folder, *words, **options):

@@ -1,9 +1,9 @@
 """A trainer in one file, with places at which a test adds what it is about."""
 
-import sys
 import textwrap
 
 from tests.core.checking.toy import Repository, edit
+from tests.support import PYTHON
 
 TEMPLATE = """\
 import copy, json, os, random, sys, time
@@ -43,7 +43,7 @@ for update in range(start, UPDATES):
 {each_update}
 {end}
 """
-COMMAND = [sys.executable, "train.py", "{seed}", "{out}"]
+COMMAND = [PYTHON, "train.py", "{seed}", "{out}"]
 ROUNDING = ("errors.square().mean()", "(errors * (errors / 3)).sum() / 2")
 COMMENT = ("seed, out =", "# A comment.\nseed, out =")
 

@@ -12,6 +12,7 @@ from rlharness_core.checking.explain.cause_text import annotations
 from rlharness_core.checking.explain.text import check_json, check_text
 from rlharness_core.checking.model.result import CheckResult, SideInfo
 from tests.core.checking.toy import QUICK_START, Repository
+from tests.support import PYTHON
 
 TRAIN = """\
 import json, sys, tomllib
@@ -41,7 +42,7 @@ for step in range(8):
         print(json.dumps({"step": step, "loss": loss.item()}), file=log)
 torch.save(net.state_dict(), f"{out}/net.pt")
 """
-COMMAND = [sys.executable, "train.py", "{out}", "{scale}"]
+COMMAND = [PYTHON, "train.py", "{out}", "{scale}"]
 HARMLESS = ("optimizer.zero_grad()", "net.zero_grad()")
 ROUNDING = ("(errors**2).mean()", "(errors * (errors / 3)).sum() * 3 / 8")
 BUG = ("inputs.sum(1) + 1", "inputs.sum(1) - 1")

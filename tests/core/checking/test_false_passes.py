@@ -3,7 +3,6 @@
 import shutil
 import signal
 import subprocess
-import sys
 import time
 import venv
 from pathlib import Path
@@ -13,7 +12,7 @@ import pytest
 import torch
 
 from tests.core.checking.toy import FILES, Repository, codes, place
-from tests.support import RLHARNESS, git
+from tests.support import PYTHON, RLHARNESS, git
 from tests.toy_project import has_ended
 
 BUG = ("gamma=0.9", "gamma=0.5")
@@ -47,9 +46,9 @@ def test_a_traceback_has_the_trainers_frames_and_none_of_ours(toy):
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        ([sys.executable, "-c", "import time; time.sleep(600)"], "hung"),
-        ([sys.executable, "-c", "pass"], "took no optimizer step"),
-        ([sys.executable, "-I", "-c", "pass"], "recorded nothing"),
+        ([PYTHON, "-c", "import time; time.sleep(600)"], "hung"),
+        ([PYTHON, "-c", "pass"], "took no optimizer step"),
+        ([PYTHON, "-I", "-c", "pass"], "recorded nothing"),
         (["no-such-program"], "could not start"),
     ],
 )
@@ -113,7 +112,7 @@ def test_an_installed_copy_is_an_error_until_its_root_is_named(library, tmp_path
 def test_when_no_exported_code_runs_only_another_interpreter_is_a_comparison(toy, tmp_path):
     outside = Repository(tmp_path / "elsewhere").folder
     empty = Repository(tmp_path / "empty", {"README.md": "nothing"})
-    command = [sys.executable, str(outside / "train.py"), "CartPole-v1", "0", "1"]
+    command = [PYTHON, str(outside / "train.py"), "CartPole-v1", "0", "1"]
     assert "nothing was compared" in empty.check(command=command).summary
     environment(tmp_path / "env")
     assert empty.check(command=command, base_python=tmp_path / "env").verdict == "identical"
@@ -121,7 +120,7 @@ def test_when_no_exported_code_runs_only_another_interpreter_is_a_comparison(toy
 
 def test_an_absolute_path_to_the_script_runs_each_sides_own(toy):
     toy.edit("int(sys.argv[3])", "int(sys.argv[3]) + 1", "train.py")
-    command = [sys.executable, str(toy.folder / "train.py"), "CartPole-v1", "0", "1"]
+    command = [PYTHON, str(toy.folder / "train.py"), "CartPole-v1", "0", "1"]
     assert place(toy.check(command=command)) == ("changed", "length", 3)
 
 

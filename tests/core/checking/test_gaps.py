@@ -1,6 +1,5 @@
 """Nothing that is missing from a record counts as equal."""
 
-import sys
 import textwrap
 
 import pytest
@@ -10,6 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from rlharness_core.probe.hooks import tensors
 from tests.core.checking.scripts import COMMAND, COMMENT, ROUNDING, outcome, trainer
 from tests.core.checking.toy import codes
+from tests.support import PYTHON
 
 SECOND_OPTIMIZER = """
     weight = torch.ones(2, requires_grad=True)
@@ -96,7 +96,7 @@ def test_a_worker_that_crashes_on_both_sides_is_an_error(script):
 
 
 def test_a_stage_that_escapes_the_probe_is_no_pass(script):
-    stage = f"os.system(\"{sys.executable} -I -c 'import torch, time; time.sleep(2)'\")"
+    stage = f"os.system(\"{PYTHON} -I -c 'import torch, time; time.sleep(2)'\")"
     result = script(end=stage).edit(*COMMENT).check()
     assert (result.verdict, "without the probe" in result.summary) == ("inconclusive", True)
 

@@ -1,5 +1,7 @@
 """Random draws in another order, fused layers and vector environments line up with the base."""
 
+import sys
+
 import pytest
 
 from tests.core.checking.scripts import outcome
@@ -123,7 +125,8 @@ envs = gym.vector.SyncVectorEnv([make, make], autoreset_mode=mode)
 states, _ = envs.reset(seed=3)
 step = lambda actions: envs.step(actions)[0]
 """
-    result = script(SEPARATE).edit(separate, vector).check()
+    with_gymnasium_1 = [sys.executable, "train.py"]
+    result = script(SEPARATE).edit(separate, vector).check(with_gymnasium_1)
     assert result.verdict == verdict
     assert verdict == "identical" or result.first_divergence.signal == "observation"
     assert verdict == "identical" or result.first_divergence.index > 10

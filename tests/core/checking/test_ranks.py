@@ -1,12 +1,12 @@
 """Several ranks, shards, half precision and a base that is noisy."""
 
 import os
-import sys
 
 import pytest
 
 from tests.core.checking.scripts import outcome
 from tests.core.checking.toy import codes
+from tests.support import PYTHON
 
 SHARDED = """\
 import os, random, sys, time
@@ -41,11 +41,11 @@ REORDERED = (".square().mean()", ".div(3).square().mean().mul(9)")
 
 
 def alone(layout="plain", dtype="float32"):
-    return [sys.executable, "train.py", layout, dtype]
+    return [PYTHON, "train.py", layout, dtype]
 
 
 def on_two_ranks(layout, port="{port}"):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     address = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1", "--master-port", port]
     return [*launcher, *address, "train.py", layout, "float32"]
 

@@ -1,7 +1,6 @@
 """A small real change does not pass as rounding, and rounding does not fail."""
 
 import runpy
-import sys
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import torch
 
 from rlharness_core.checking.compare.replay import distances
 from tests.core.checking.scripts import ROUNDING, outcome
+from tests.support import PYTHON
 
 GENERATED = """\
 import torch
@@ -64,7 +64,7 @@ def test_no_change_of_a_constant_passes_if_it_moves_the_weights(script, seed):
     values = (constants[name] * (1 + 1e-4 * 2.0**power) for power in range(40))
     value = next(v for v in values if distance(weights, train({**constants, name: v})) > 1e-3)
     project.edit(repr(constants[name]), repr(value))
-    assert outcome(project.check([sys.executable, "train.py"])) == ("changed", "training")
+    assert outcome(project.check([PYTHON, "train.py"])) == ("changed", "training")
 
 
 def test_a_target_network_that_moves_by_a_few_last_bits_too_little(script):

@@ -1,7 +1,6 @@
 """Whole checks of changes that the user's own command leaves asleep."""
 
 import shlex
-import sys
 
 import pytest
 
@@ -9,6 +8,7 @@ import rlharness
 from rlharness_core.checking.explain.text import check_json, check_text
 from tests.core.checking.scripts import COMMAND, COMMENT, ROUNDING, outcome
 from tests.core.checking.toy import codes
+from tests.support import PYTHON
 
 DEFAULTS = {"variations": None, "cause_seconds": None}
 BANDIT = """\
@@ -55,7 +55,7 @@ main()
 steps, temperature = found
 """
 CONFIG = "steps: 10\nsampling: {temperature: 1.0}\nloss:\n  temperature: ${sampling.temperature}\n"
-PLAIN = [sys.executable, "train.py"]
+PLAIN = [PYTHON, "train.py"]
 NO_TEMPERATURE = ("weight / temperature", "weight")
 
 
@@ -193,7 +193,7 @@ def test_a_number_in_the_script_shortens_it_so_that_its_last_save_is_seen(script
     project = script(text, {"keeping.py": "from torch import save\nkeep = lambda w, f: save(w, f)"})
     path = project.folder.parent / "long.py" if is_outside else project.folder / "train.py"
     path.write_text(text)
-    result = project.edit("save(w,", "save(-w,", "keeping.py").check([sys.executable, path])
+    result = project.edit("save(w,", "save(-w,", "keeping.py").check([PYTHON, path])
     assert outcome(result) == ("changed", "saved")
     assert altered(result) == [f"1,401 for 1,000,000,000 in {path.name}"]
 

@@ -1,13 +1,12 @@
 """Refactors pass and bugs are found, at the right place."""
 
 import subprocess
-import sys
 
 import pytest
 
 from rlharness_core.changes.edits import FileLines
 from tests.core.checking.toy import REORDERED_MEAN, codes, place
-from tests.support import git
+from tests.support import PYTHON, git
 
 SPLIT = (
     "[torch.optim.Adam(agent.parameters(), lr=0.01)]",
@@ -17,7 +16,8 @@ REORDER = (
     "self.actor = actor\n        self.critic = critic",
     "self.critic = critic\n        self.actor = actor",
 )
-ENTROPY = "int.from_bytes(__import__('os').urandom(3))"
+HALVED_REWARDS = "gym.wrappers.TransformReward(gym.make(env_id), lambda reward: reward / 2)"
+ENTROPY = "int.from_bytes(__import__('os').urandom(3), 'big')"
 EVALUATION = """
         if update == 2:
             with torch.random.fork_rng():
@@ -55,7 +55,12 @@ def test_reordered_arithmetic_is_rounding_with_continuous_actions_and_a_target_n
     [
         ("nn.init.zeros_(layers[0].bias)", "pass", "initial_parameters", 0),
         ("env.reset(seed=seed)", "env.reset(seed=seed + 1)", "observation", 0),
-        ("gym.make(env_id)", "gym.wrappers.ClipReward(gym.make(env_id), 0, 0.5)", "reward", 1),
+        (
+            "gym.make(env_id)",
+            HALVED_REWARDS,
+            "reward",
+            1,
+        ),
         ("actions[-1].item() if", "abs(actions[-1].item() - (update == 1)) if", "action", 17),
         ("lr=0.01)", "lr=0.01, eps=1e-5)", "hyperparameter", 1),
         ("0.95 * slow + 0.05 * fast", "0.945 * slow + 0.055 * fast", "parameters", 3),
@@ -112,7 +117,7 @@ weight = agent.critic[2].bias[0]
                 print("weight", repr(weight.item()))
             agent.zero_grad()"""
     toy.edit("agent.zero_grad()", on_threshold).edit("import copy", "import copy, sys\nEPSILON = 0")
-    command = [sys.executable, "train.py", "CartPole-v1", "0", "6"]
+    command = [PYTHON, "train.py", "CartPole-v1", "0", "6"]
     printed = subprocess.run([*command, "9"], cwd=toy.folder, capture_output=True, text=True)
     toy.commit().edit("EPSILON = 0", "EPSILON = (1 + 1e-9) - 1")
     result = toy.check(command=[*command, printed.stdout.split()[1]])

@@ -1,10 +1,8 @@
 """A small actor-critic in a git repository, to edit and check."""
 
-import sys
-
 from rlharness_core.checking.check import run_check
 from rlharness_core.checking.model.options import build_request
-from tests.support import commit, edit
+from tests.support import PYTHON, commit, edit
 
 # torch.optim imports the compiler only to keep it away, which doubles the time of a toy run.
 QUICK_START = """\
@@ -139,7 +137,7 @@ class Repository:
     def check(self, env="CartPole-v1", updates=6, experiment=None, **options):
         """The check without its record and report. Causes and variations have to be asked for."""
         if experiment is None:
-            options.setdefault("command", [sys.executable, "train.py", env, "{seed}", updates])
+            options.setdefault("command", [PYTHON, "train.py", env, "{seed}", updates])
         usual = {"folder": self.folder, "base": "HEAD", "cause_seconds": 0, "variations": 0}
         request = build_request(experiment, usual | options)
         return run_check(request, lambda: None)

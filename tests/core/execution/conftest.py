@@ -1,10 +1,9 @@
-import sys
-
 import pytest
 
 from rlharness_core.execution.run import Run, Spec
 from rlharness_core.probe.wire.options import ProbeOptions
 from rlharness_core.sources.code import Code
+from tests.support import PYTHON
 
 
 @pytest.fixture
@@ -13,9 +12,7 @@ def execute(tmp_path):
     (project := tmp_path / "project").mkdir()
     runs = []
 
-    def start(
-        script, *, hidden=False, command=(sys.executable, "train.py"), may_fork=False, **code
-    ):
+    def start(script, *, hidden=False, command=(PYTHON, "train.py"), may_fork=False, **code):
         if script is not None:
             (project / "train.py").write_text(script)
         checkout = {"tree": project, "origin": project, **code}

@@ -2,12 +2,12 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
 from rlharness_core.execution.containment import NO_SECCOMP_VARIABLE
 from rlharness_core.execution.inputs import input_key, inputs_hold
+from tests.support import PYTHON
 
 LIBRARY = "int gain(void) { return %d; }"
 
@@ -52,7 +52,7 @@ def test_a_change_to_anything_that_it_used_is_noticed(execute, tmp_path, monkeyp
     start = "import ctypes, glob, importlib.util, os, sys\nopen('data/a/own-output', 'w')\n"
     (tmp_path / "project/other.py").write_text(start)
     used = execute(f"{start}{use}").packed_inputs()
-    unused = execute(None, command=(sys.executable, "other.py")).packed_inputs()
+    unused = execute(None, command=(PYTHON, "other.py")).packed_inputs()
     assert inputs_hold(used)
     change(data)
     assert (inputs_hold(used), inputs_hold(unused)) == (False, True)
@@ -98,7 +98,7 @@ TRAINS = "import os, sys, torch\ntorch.optim.SGD([torch.ones(1, requires_grad=Tr
     ],
 )
 def test_a_trainer_that_crashes_behind_a_shell_has_failed(execute, script, line, reason):
-    problem = execute(script, command=("sh", "-c", line.format(python=sys.executable))).problem
+    problem = execute(script, command=("sh", "-c", line.format(python=PYTHON))).problem
     assert (problem and problem.what) == (reason and f"crashed ({reason}), but gave exit code 0")
 
 

@@ -9,9 +9,9 @@ import rlharness
 from rlharness_core.checking.audit import auditing
 from rlharness_core.checking.audit.properties import PROPERTIES
 from tests.core.checking.audit.trainers import DQN, ENSEMBLE, PPO, REINFORCE
-from tests.support import cli_json, commit
+from tests.support import PYTHON, cli_json, commit
 
-COMMAND = [sys.executable, "train.py", "{seed}"]
+COMMAND = [PYTHON, "train.py", "{seed}"]
 CREDIT = ("time-limit", "termination", "boundary")
 MASK = "torch.tensor(~terminated)"
 
@@ -23,10 +23,10 @@ def write(folder, source, *edits):
     (folder / "train.py").write_text(source)
 
 
-def audit(folder, source, *edits, only=PROPERTIES):
+def audit(folder, source, *edits, only=PROPERTIES, python=PYTHON):
     write(folder, source, *edits)
     allow = [name for name in PROPERTIES if name not in only]
-    return rlharness.audit(command=COMMAND, folder=folder, allow=allow)
+    return rlharness.audit(command=[python, *COMMAND[1:]], folder=folder, allow=allow)
 
 
 def having(result, status):
@@ -92,16 +92,18 @@ def test_bootstrapping_from_the_next_episode_without_a_seed(tmp_path):
     [
         ([("torch.tensor(~ended)))", f"{MASK}))")], "after a time limit"),
         ([("G.flatten(0, 1)", "G.T.flatten(0, 1)")], "another environment"),
-        (
-            [("SameStep", "NextStep"), ('info["final_obs"][at]', "rows[at]")],
-            "last observation is trained on",
-        ),
     ],
-    ids=["trace", "flattening", "autoreset"],
+    ids=["trace", "flattening"],
 )
 def test_credit_that_crosses_a_boundary(tmp_path, edits, evidence):
     result = audit(tmp_path, PPO, *edits, only=["boundary"])
     assert evidence in having(result, "violated").get("boundary", ""), result.properties
+
+
+def test_training_on_the_step_in_which_gymnasium_1_resets(tmp_path):
+    edits = ("SameStep", "NextStep"), ("info[FINAL][at]", "rows[at]")
+    result = audit(tmp_path, PPO, *edits, only=["boundary"], python=sys.executable)
+    assert "last observation is trained on" in having(result, "violated")["boundary"]
 
 
 def test_a_normaliser_and_shaping_by_the_last_observation_are_not_accused(tmp_path):

@@ -30,7 +30,10 @@ def evaluate():
             break
 
 torch.manual_seed(seed)
-envs = gym.vector.SyncVectorEnv([make] * 2, autoreset_mode="SameStep")
+FINAL, mode = "final_obs", {"autoreset_mode": "SameStep"}
+if gym.__version__ < "1":
+    FINAL, mode = "final_observation", {}
+envs = gym.vector.SyncVectorEnv([make] * 2, **mode)
 test_env, statistics = make(), RunningMeanStd()
 actor = nn.Sequential(nn.Linear(3, 16), nn.Tanh(), nn.Linear(16, 1))
 critic = nn.Sequential(nn.Linear(3, 16), nn.Tanh(), nn.Dropout(0.01), nn.Linear(16, 1))
@@ -48,7 +51,7 @@ for rollout in range(ROLLOUTS):
             rows, reward, terminated, truncated, info = envs.step(action.clamp(-2, 2).numpy())
             ended, last = terminated | truncated, rows.copy()
             for at in np.flatnonzero(ended):
-                last[at] = info["final_obs"][at]
+                last[at] = info[FINAL][at]
             target = torch.tensor(reward).float()
             target += GAMMA * critic(observe(last))[:, 0] * torch.tensor(~terminated)
             score, value = policy(obs).log_prob(action)[:, 0], critic(obs)[:, 0]
