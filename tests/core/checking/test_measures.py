@@ -8,7 +8,9 @@ import torch
 from scipy.stats import binom
 
 from rlharness_core.changes.finding import Changes
+from rlharness_core.checking.compare.difference import Difference
 from rlharness_core.checking.compare.replay import blocks, distances, flips
+from rlharness_core.checking.compare.replay.judging import beyond_chance
 from rlharness_core.checking.compare.tolerances import HyperparameterError
 from rlharness_core.checking.gather.sides import prepare_sides
 from rlharness_core.checking.model.request import CheckRequest
@@ -56,8 +58,22 @@ def test_bfloat16_is_read_exactly():
 @pytest.mark.parametrize(("suspects", "jitters"), [(1, 1), (3, 1), (120, 1), (120, 2), (400, 1)])
 def test_chance_of_surviving_jitter_agrees_with_scipy(suspects, jitters):
     for repeated in range(1, min(suspects, 9) + 1):
-        chance = binom.sf(repeated - 1, suspects, flips.CHANCE_TO_STAY**jitters)
-        assert flips.more_than_chance(repeated, suspects, jitters) == (chance < 0.01)
+        chance = binom.sf(repeated - 1, suspects, 0.005**jitters)
+        assert flips.more_than_chance(repeated, suspects, 0.005**jitters) == (chance < 0.01)
+
+
+@pytest.mark.parametrize(
+    ("steps", "measures", "fewest_jitters"),
+    [([1], {}, 2), ([1], None, 6), ([1] * 5, None, 6), ([1, 2], None, 4), (range(20), None, 3)],
+)
+def test_how_often_some_of_20_outliers_must_come_back(steps, measures, fewest_jitters):
+    # 20 · 0.005² and 20 · 0.25⁶ are the first below 0.01, and so is 190 · (0.25⁴)² for a pair.
+    def outlier(step):
+        return flips.Outlier(Difference("gradient", "", step), None, None, measures)
+
+    repeated, outliers = [outlier(step) for step in steps], [outlier(1)] * 20
+    enough = [jitters for jitters in range(1, 9) if beyond_chance(repeated, outliers, jitters)]
+    assert enough == list(range(fewest_jitters, 9))
 
 
 def test_a_schedule_that_ends_near_zero_is_measured_against_its_start():

@@ -67,6 +67,34 @@ def test_no_change_of_a_constant_passes_if_it_moves_the_weights(script, seed):
     assert outcome(project.check([PYTHON, "train.py"])) == ("changed", "training")
 
 
+def test_a_fault_in_one_small_row_of_one_step_comes_back_under_every_jitter(script):
+    constants = {"rate": 0.01, "small": 1e-6, "offset": 1, "penalty": 0, "pull": 0, "tau": 0}
+    constants["decay"] = 0
+    source = GENERATED.format(constants=constants, seed=0, activation="Tanh", optimizer="Adam")
+    project = script(source).edit("(small - x", "(small + small * (step == 9) - x")
+    result = project.check([PYTHON, "train.py"])
+    assert outcome(result) == ("changed", "training")
+    assert result.first_divergence.index == 10 and "smaller rows" in result.first_divergence.detail
+
+
+DEEP = """\
+import torch
+torch.manual_seed({seed})
+model = torch.nn.Sequential(*(torch.nn.Linear(200, 200) for _ in range(75)))
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
+for _ in range(2):
+    optimizer.zero_grad()
+    model(torch.randn(4, 200)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_last_bit_of_an_activation_fills_a_column_and_is_still_rounding(script, seed):
+    project = script(DEEP.format(seed=seed)).edit("randn(4, 200)", "randn(4, 200) / 7 * 7")
+    assert outcome(project.check([PYTHON, "train.py"])) == ("rounding",)
+
+
 def test_a_target_network_that_moves_by_a_few_last_bits_too_little(script):
     each_update = """
         for _ in range(20):

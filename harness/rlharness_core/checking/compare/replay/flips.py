@@ -22,11 +22,12 @@ from rlharness_core.probe.wire.signals import FORCED_FIELD
 from rlharness_core.probe.wire.values import Flat
 
 SAME_DIRECTION = 0.9
-CHANCE_TO_STAY = 0.005
+FLIP_STAYS = 0.005
 """How often a flip survives one jitter: about rounding (1e-7) over the jitter (3e-5)."""
+LAST_BIT_STAYS = 0.25
+"""How often a last bit differs in the same way again: half of the time, and in either direction."""
 FALSE_ALARM = 0.01
 _KEPT_ELEMENTS = 1024
-_FEWEST_TELLING_ELEMENTS = 8
 _ENOUGH_REPEATS = 12
 
 Key = tuple[object, object, int]
@@ -35,11 +36,11 @@ Measure = Callable[[Any, Any], float]
 """The error between the head's value and the base's, as a multiple of the tolerance."""
 
 
-def more_than_chance(repeated: int, outliers: int, jitters: int) -> bool:
-    """Whether P(X ≥ repeated) < 0.01 for X ~ Binomial(outliers, 0.005^jitters)."""
+def more_than_chance(repeated: int, outliers: int, chance: float) -> bool:
+    """Whether P(X ≥ repeated) < 0.01 for X ~ Binomial(outliers, chance)."""
     from scipy.special import bdtrc  # Slow to import, and seldom needed.
 
-    return bool(bdtrc(repeated - 1, outliers, CHANCE_TO_STAY**jitters) < FALSE_ALARM)
+    return bool(bdtrc(repeated - 1, outliers, chance) < FALSE_ALARM)
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,6 @@ class Pattern:
             return np.full(self.positions.size, np.inf)
         values: Array = delta[self.positions] * self.weights
         return values
-
-    @property
-    def is_telling(self) -> bool:
-        """Whether enough elements carry it. One or two last bits can agree again by chance."""
-        return int(np.count_nonzero(np.abs(self.values) > 0.02 * np.abs(self.values).max())) >= (
-            _FEWEST_TELLING_ELEMENTS
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +103,7 @@ class JitterComparison:
 
     @property
     def has_seen_enough(self) -> bool:
-        telling = sum(not o.is_faint or o.pattern.is_telling for o in self._repeated)
-        return not self._open or telling >= _ENOUGH_REPEATS
+        return not self._open or sum(not o.is_faint for o in self._repeated) >= _ENOUGH_REPEATS
 
     def hear(self, key: Key, value: Any, is_head: bool) -> None:
         """One of the base's values stands against that of each of the head's ranks."""

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from rlharness_core.checking.compare.difference import Difference
 from rlharness_core.checking.compare.digests import structural_differences
 from rlharness_core.checking.compare.pairing import pair_up
-from rlharness_core.checking.compare.replay.flips import JitterComparison, Outlier, more_than_chance
+from rlharness_core.checking.compare.replay.flips import (
+    FLIP_STAYS,
+    LAST_BIT_STAYS,
+    JitterComparison,
+    Outlier,
+    more_than_chance,
+)
 from rlharness_core.checking.compare.replay.meter import ErrorMeter
 from rlharness_core.checking.compare.rows import Pair
 from rlharness_core.checking.model.ledger import Draws, Ledger, Need, Row, Status
@@ -16,7 +22,9 @@ from rlharness_core.checking.model.trace import Trace
 
 BLATANT_ERROR = 0.05
 """Rounding may cause one error this large, but not several in a row."""
-MOST_JITTERS = 3
+USUAL_JITTERS = 3
+MOST_JITTERS = 8
+"""For a faint outlier that keeps coming back. By then one among 600 is more than chance."""
 GROSS_SHARE = 0.25
 """In half precision a clip can tip and spoil one step's gradient, but not one in four."""
 
@@ -126,7 +134,7 @@ def _after_jitter(
     outliers: list[Outlier], with_jitter: WithJitter
 ) -> tuple[list[Outlier], Outlier | None]:
     """The outliers that stay unexplained, and the first that is shown to be no rounding."""
-    remaining = outliers
+    remaining, unexplained = outliers, []
     for jitters in range(1, MOST_JITTERS + 1):
         if not remaining:
             break
@@ -137,11 +145,28 @@ def _after_jitter(
             for outlier in comparison.repeated()
             # A gradient's rounding comes back as a bug does, if jitter had moved nothing yet.
             if outlier.difference.time_ns(head) > head.jittered_ns or outlier.difference.stream
-            if not outlier.is_faint or outlier.pattern.is_telling or jitters == MOST_JITTERS
         ]
-        if repeated and more_than_chance(len(repeated), len(outliers), jitters):
-            return remaining, min(repeated, key=lambda o: o.difference.kind != "training")
-    return remaining, None
+        if confirmed := beyond_chance(repeated, outliers, jitters):
+            return remaining, min(confirmed, key=lambda o: o.difference.kind != "training")
+        if jitters == USUAL_JITTERS:
+            going_on = [outlier for outlier in repeated if outlier.is_faint]
+            remaining, unexplained = going_on, [o for o in remaining if o not in going_on]
+    return unexplained + remaining, None
+
+
+def beyond_chance(repeated: list[Outlier], outliers: list[Outlier], jitters: int) -> list[Outlier]:
+    """Those that came back under each of so many jitters, if rounding would not do that.
+
+    A faint outlier may be a single last bit, however many elements and tensors carry it: a weight's
+    gradient is an outer product, which spreads one activation over a column. So a step counts once.
+    """
+    plain = [outlier for outlier in repeated if not outlier.is_faint]
+    if plain and more_than_chance(len(plain), len(outliers), FLIP_STAYS**jitters):
+        return plain
+    steps = {outlier.difference.optimizer_step for outlier in repeated}
+    if not steps or jitters < USUAL_JITTERS:
+        return []
+    return repeated if more_than_chance(len(steps), len(outliers), LAST_BIT_STAYS**jitters) else []
 
 
 def _optimizer_step(difference: Difference, trace: Trace) -> int:
