@@ -1,6 +1,7 @@
 """Which changed lines count as exercised. The probe runs these programs, which need no torch."""
 
 import functools
+import os
 import shutil
 import subprocess
 
@@ -25,7 +26,8 @@ PYTHONS_BY_TRACER = {
 @pytest.fixture(scope="module", params=PYTHONS_BY_TRACER)
 def python(request):
     names = PYTHONS_BY_TRACER[request.param]
-    for path in filter(None, map(shutil.which, names)):
+    paths = (shutil.which(name, path=folder) for name in names for folder in os.get_exec_path())
+    for path in filter(None, paths):
         asked = [path, "-c", "import sys; print(sys.executable)"]
         done = subprocess.run(asked, capture_output=True, text=True)
         if done.returncode == 0:  # A version manager may have a name for one that is not active.
