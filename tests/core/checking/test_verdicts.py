@@ -55,12 +55,7 @@ def test_reordered_arithmetic_is_rounding_with_continuous_actions_and_a_target_n
     [
         ("nn.init.zeros_(layers[0].bias)", "pass", "initial_parameters", 0),
         ("env.reset(seed=seed)", "env.reset(seed=seed + 1)", "observation", 0),
-        (
-            "gym.make(env_id)",
-            HALVED_REWARDS,
-            "reward",
-            1,
-        ),
+        ("gym.make(env_id)", HALVED_REWARDS, "reward", 1),
         ("actions[-1].item() if", "abs(actions[-1].item() - (update == 1)) if", "action", 17),
         ("lr=0.01)", "lr=0.01, eps=1e-5)", "hyperparameter", 1),
         ("0.95 * slow + 0.05 * fast", "0.945 * slow + 0.055 * fast", "parameters", 3),
