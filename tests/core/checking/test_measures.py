@@ -10,7 +10,7 @@ from scipy.stats import binom
 from rlharness_core.changes.finding import Changes
 from rlharness_core.checking.compare.difference import Difference
 from rlharness_core.checking.compare.replay import blocks, distances, flips
-from rlharness_core.checking.compare.replay.judging import beyond_chance
+from rlharness_core.checking.compare.replay.judging import beyond_chance, start_of
 from rlharness_core.checking.compare.tolerances import HyperparameterError
 from rlharness_core.checking.gather.sides import prepare_sides
 from rlharness_core.checking.model.request import CheckRequest
@@ -74,6 +74,18 @@ def test_how_often_some_of_20_outliers_must_come_back(steps, measures, fewest_ji
     repeated, outliers = [outlier(step) for step in steps], [outlier(1)] * 20
     enough = [jitters for jitters in range(1, 9) if beyond_chance(repeated, outliers, jitters)]
     assert enough == list(range(fewest_jitters, 9))
+
+
+@pytest.mark.parametrize(
+    ("faint_steps", "start"), [([], 10), ([1, 1, 2, 5], 1), ([1, 1], 10), ([1, 8], 8), ([11], 10)]
+)
+def test_a_fault_starts_with_its_faint_outliers_but_not_with_a_lone_one(faint_steps, start):
+    def outlier(step, measures=None):
+        return flips.Outlier(Difference("gradient", "", step), (0, 0, step), None, measures)
+
+    plain = outlier(10, {})
+    repeated = sorted([*map(outlier, faint_steps), plain], key=lambda each: each.worst)
+    assert start_of([plain], repeated).optimizer_step == start
 
 
 def test_a_schedule_that_ends_near_zero_is_measured_against_its_start():

@@ -105,7 +105,7 @@ def judge_replay(
             return found(outliers[0].difference, "jitter has not been tried", Need.JITTER)
         remaining, confirmed = _after_jitter(outliers, with_jitter)
         if confirmed is not None:
-            return found(confirmed.difference)
+            return found(confirmed)
         if remaining:
             doubt = "jitter neither removes nor repeats the difference"
             return found(remaining[0].difference, doubt)
@@ -132,8 +132,8 @@ def _missing(replayed: Replayed) -> list[Difference]:
 
 def _after_jitter(
     outliers: list[Outlier], with_jitter: WithJitter
-) -> tuple[list[Outlier], Outlier | None]:
-    """The outliers that stay unexplained, and the first that is shown to be no rounding."""
+) -> tuple[list[Outlier], Difference | None]:
+    """The outliers that stay unexplained, and the start of what is shown to be no rounding."""
     remaining, unexplained = outliers, []
     for jitters in range(1, MOST_JITTERS + 1):
         if not remaining:
@@ -147,7 +147,7 @@ def _after_jitter(
             if outlier.difference.time_ns(head) > head.jittered_ns or outlier.difference.stream
         ]
         if confirmed := beyond_chance(repeated, outliers, jitters):
-            return remaining, min(confirmed, key=lambda o: o.difference.kind != "training")
+            return remaining, start_of(confirmed, repeated)
         if jitters == USUAL_JITTERS:
             going_on = [outlier for outlier in repeated if outlier.is_faint]
             remaining, unexplained = going_on, [o for o in remaining if o not in going_on]
@@ -167,6 +167,18 @@ def beyond_chance(repeated: list[Outlier], outliers: list[Outlier], jitters: int
     if not steps or jitters < USUAL_JITTERS:
         return []
     return repeated if more_than_chance(len(steps), len(outliers), LAST_BIT_STAYS**jitters) else []
+
+
+def start_of(confirmed: list[Outlier], repeated: list[Outlier]) -> Difference:
+    """A fault may begin in the smaller rows, before the outliers that confirm it."""
+    first = min(confirmed, key=lambda outlier: outlier.difference.kind != "training")
+    if first.difference.kind != "training":
+        return first.difference
+    by_step: dict[int | None, Outlier] = {}
+    for outlier in repeated[: repeated.index(first) + 1]:
+        if outlier.difference.kind == "training":
+            by_step.setdefault(outlier.difference.optimizer_step, outlier)
+    return _first_unlike_a_flip(list(by_step.values())) or first.difference
 
 
 def _optimizer_step(difference: Difference, trace: Trace) -> int:
