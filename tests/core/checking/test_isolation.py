@@ -114,3 +114,9 @@ def test_a_projects_own_version_of_a_preloaded_module_is_the_one_that_runs(scrip
     stand_in = "from _bisect import *\nbisect, insort = bisect_right, insort_right\nFACTOR = 1\n"
     project = script(files={"bisect.py": stand_in}, setup=setup).edit("= 1", "= 2", "bisect.py")
     assert outcome(project.check()) == ("changed", "training")
+
+
+def test_a_forked_run_writes_out_a_file_that_it_never_closes(script):
+    unclosed = "optimizer.log = open(f'{out}/log.csv', 'w'); optimizer.log.write('step,x\\n1,7.5')"
+    project = script(end=unclosed).edit("7.5", "8.5")
+    assert outcome(project.check()) == ("changed", "metrics")
