@@ -44,11 +44,11 @@ def measure(seed_count: int, env_steps: int) -> dict[str, Any]:
         clock(Recorder, method, "tracking")
     settings = {"total_env_steps": env_steps}
     result = rlharness.run("ppo-benchmark", seeds=range(seed_count), settings=settings)
-    cpu_seconds, ended = sum(os.times()[:4]), time.time()
+    ended = time.time()
     stored = open_store().load_group(result.name).runs
     points = [len(run.curves["policy_loss"].values) for run in stored]
     kept = points == [result.plan["updates"]] * seed_count
-    return {**spent, "cpu_seconds": cpu_seconds, "ended": ended, "kept": kept}
+    return {**spent, "ended": ended, "kept": kept}
 
 
 def measure_in_child(seed_count: int, env_steps: int) -> dict[str, Any]:
@@ -76,14 +76,14 @@ def main() -> int:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         print(json.dumps(measure(arguments.child, arguments.env_steps)))
         return 0
-    print("| seeds | wall s | CPU s | peak memory | writing metrics | all writing | all points |")
-    print("|---|---|---|---|---|---|---|")
+    print("| seeds | seconds | peak memory | writing metrics | all writing | all points |")
+    print("|---|---|---|---|---|---|")
     for seed_count in arguments.seed_counts:
         found = measure_in_child(seed_count, arguments.env_steps)
-        cpu, megabytes = found["cpu_seconds"], found["peak_bytes"] / 1e6
+        seconds, megabytes = found["seconds"], found["peak_bytes"] / 1e6
         print(
-            f"| {seed_count} | {found['seconds']:.1f} | {cpu:.1f} | {megabytes:.0f} MB "
-            f"| {found['metrics'] / cpu:.1%} | {found['tracking'] / cpu:.1%} "
+            f"| {seed_count} | {seconds:.1f} | {megabytes:.0f} MB "
+            f"| {found['metrics'] / seconds:.1%} | {found['tracking'] / seconds:.1%} "
             f"| {'yes' if found['kept'] else 'NO'} |",
             flush=True,
         )
