@@ -329,7 +329,7 @@ def test_an_older_config_under_a_name_is_selected_by_its_value():
 
 
 def stop_in_mid_trial(name, storage, stop_signal):
-    """Run the real command until two trials have ended and seed 1 of the third is half done."""
+    """Run the real command until all that is left of the grid is half of trial 2's seed 1."""
     table = {**SMALL, "space": EPOCHS, "settings": {"fault": "wait"}, "storage": storage}
     Path(f"{name}.yaml").write_text(json.dumps(table))
     command = [*RLHARNESS, "study", f"{name}.yaml", "--jobs", "2"]
@@ -338,6 +338,9 @@ def stop_in_mid_trial(name, storage, stop_signal):
             ended = (line for line in driver.stderr if " complete " in line)
             assert len([next(ended) for _ in range(3)]) == 3
             while not Path("waiting").exists():
+                time.sleep(0.05)
+            # Trial 2 may have been queued last, and then its seed 0 has only just begun.
+            while "finished" not in {run.status for run in open_store().lookup(f"{name}-trial-2")}:
                 time.sleep(0.05)
         finally:
             driver.send_signal(stop_signal)
