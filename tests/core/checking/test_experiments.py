@@ -105,6 +105,7 @@ seeds = "3"
     [
         ({}, "give an experiment, or a command"),
         ({"command": "python x.py", "base": "nope"}, "'nope' is not a commit"),
+        ({"command": "python x.py", "base": "HEAD", "head": ""}, "'' is not a commit"),
         ({"command": "python x.py", "seeds": "0-3"}, "no {seed}"),
         ({"command": "python x.py", "settings": {"lr": 1}}, "does not use lr"),
         ({"command": "python x.py", "optimizer_steps": 0}, "--optimizer-steps must be more than 0"),
